@@ -1,0 +1,1 @@
+"""Speed and learning figures. Run each from the checkout: `python -m benchmarks.throughput`."""

@@ -1,0 +1,63 @@
+"""What every benchmark shares: the clock, the table and the JSON record."""
+
+import json
+import os
+import platform
+import statistics
+import time
+from importlib.metadata import version
+from pathlib import Path
+
+import jax
+
+RESULTS = Path(__file__).parent / "results"
+
+
+def seconds(call):
+    """Time one call, waiting for the device."""
+    start = time.perf_counter()
+    jax.block_until_ready(call())
+    return time.perf_counter() - start
+
+
+def first_and_steady(call, budget=1.0):
+    """Seconds for the first call, which compiles, and the median of at least three more."""
+    first = seconds(call)
+    later = []
+    while len(later) < 3 or sum(later) < budget:
+        later.append(seconds(call))
+    return first, statistics.median(later)
+
+
+def _cell(value):
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+    return "" if value is None else str(value)
+
+
+def print_table(rows):
+    """Print dicts as a Markdown table."""
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    lines = [columns, *([_cell(row.get(column)) for column in columns] for row in rows)]
+    widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    for line in lines:
+        print("| " + " | ".join(map(str.rjust, line, widths)) + " |", flush=True)
+
+
+def publish(name, rows, **extra):
+    """Print the rows, and write them to results/NAME.json with the hardware and versions."""
+    print_table(rows)
+    record = {
+        "device": jax.devices()[0].device_kind,
+        "machine": platform.machine(),
+        "cores": os.cpu_count(),
+        "python": platform.python_version(),
+        "versions": {package: version(package) for package in ("jax", "flax", "optax")},
+        "rows": rows,
+        **extra,
+    }
+    RESULTS.mkdir(exist_ok=True)
+    path = RESULTS / f"{name}.json"
+    path.write_text(json.dumps(record, indent=1))
+    print(f"Wrote {path}")

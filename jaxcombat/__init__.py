@@ -1,0 +1,1 @@
+"""Batched one-on-one point-mass dogfights and reinforcement learners in JAX."""

@@ -1,0 +1,75 @@
+"""Checks of what users pass in. Every layer uses them, so errors read alike."""
+
+import difflib
+import math
+import numbers
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+import psutil
+
+Value = TypeVar("Value")
+
+
+def require_known(kind: str, name: object, valid: Iterable[str]) -> None:
+    """Refuse a name that is not among the valid ones, and offer the nearest."""
+    valid = list(valid)
+    if isinstance(name, str) and name in valid:
+        return
+    nearest = difflib.get_close_matches(str(name).lower(), valid)
+    hint = f" Did you mean {' or '.join(map(repr, nearest))}?" if nearest else ""
+    raise ValueError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(valid)}.")
+
+
+def look_up(kind: str, name: str, table: Mapping[str, Value]) -> Value:
+    require_known(kind, name, table)
+    return table[name]
+
+
+def require_range(
+    name: str,
+    value: Any,
+    low: float = -math.inf,
+    high: float = math.inf,
+    ends: str = "[)",
+    hint: str = "",
+) -> None:
+    """Refuse numbers outside an interval, whose `ends` are written as in mathematics.
+
+    A traced value has no number to check yet, so it passes.
+    """
+    if isinstance(value, jax.core.Tracer):
+        return
+    array = np.asarray(value)
+    if array.dtype.kind not in "fiu":
+        raise TypeError(f"{name} must be a number, not {value!r}.")
+    above = array >= low if ends[0] == "[" else array > low
+    below = array <= high if ends[1] == "]" else array < high
+    if not np.all(above & below):
+        interval = f"{ends[0]}{low:.6g}, {high:.6g}{ends[1]}"
+        raise ValueError(f"{name} must lie in {interval}, but is {value}. {hint}".strip())
+
+
+def require_count(name: str, value: Any, low: int = 1, high: int = 2**31 - 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be a whole number, not {value!r}.")
+    if not low <= int(value) <= high:
+        raise ValueError(f"{name} must be from {low:,} to {high:,}, but is {value:,}.")
+
+
+def size_in_bytes(tree: Any) -> int:
+    """The size of a pytree of arrays, or of the shapes that `jax.eval_shape` gives."""
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def require_memory(what: str, needed: int, advice: str) -> None:
+    """Refuse a request of `needed` bytes that the default device cannot hold."""
+    statistics = jax.local_devices()[0].memory_stats()  # None on a CPU
+    limit = statistics["bytes_limit"] if statistics else psutil.virtual_memory().total
+    if needed > limit:
+        raise MemoryError(
+            f"{what} needs about {needed / 1e9:,.1f} GB, "
+            f"but the device has {limit / 1e9:,.1f} GB. {advice}"
+        )
