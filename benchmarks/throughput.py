@@ -1,0 +1,52 @@
+"""Fight-steps per second on the standard workload: `jc.rollout` beside two baselines."""
+
+import jax
+import jax.numpy as jnp
+import tyro
+
+import jaxcombat as jc
+from benchmarks.baselines import scalar_loop, usual_jax
+from benchmarks.common import first_and_steady, publish
+
+NUM_STEPS = 400
+# The usual recipe gets fewer steps on large batches, where 400 would take minutes.
+USUAL_BUDGET = 2**23
+
+
+def deviation_law(env):
+    """The scenario's samples, their weights and their scale, as the baselines take them."""
+    law = env.deviations
+    is_current = jnp.arange(len(law.samples)) >= law.historical_count
+    weights = jnp.where(is_current, law.current_weight, 1.0)
+    return law.samples, weights / weights.sum(), jnp.stack(law.scale)
+
+
+def measure(num_envs):
+    env = jc.make("circle-v0")
+    key, law = jax.random.key(0), deviation_law(env)
+    few = min(NUM_STEPS, USUAL_BUDGET // num_envs)
+    # Each returns summed rewards, outcome counts and an observation that its loop carries, so
+    # no compiler can drop any part of a step.
+    contenders = {
+        "jaxcombat": (lambda: jc.rollout(env, "expert", key, num_envs, NUM_STEPS, False), NUM_STEPS),
+        "usual JAX": (lambda: usual_jax.rollout(key, law, num_envs, few), few),
+        "Numba": (lambda: scalar_loop.rollout(0, law, num_envs, NUM_STEPS), NUM_STEPS),
+    }
+    rates, compiling = {}, {}
+    for name, (call, steps) in contenders.items():
+        first, steady = first_and_steady(call)
+        rates[name], compiling[name] = num_envs * steps / steady / 1e6, max(first - steady, 0.0)
+    return {
+        "fights": num_envs,
+        **{f"{name}, M/s": rate for name, rate in rates.items()},
+        **{f"× {name}": rates["jaxcombat"] / rates[name] for name in list(rates)[1:]},
+        **{f"{name} compile, s": seconds for name, seconds in compiling.items()},
+    }
+
+
+def main(sizes: tuple[int, ...] = (1, 16, 256, 4096, 65_536, 1_048_576)):
+    publish("throughput", [measure(size) for size in sizes])
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

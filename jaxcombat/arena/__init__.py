@@ -1,0 +1,1 @@
+"""Judging pilots. It knows nothing of how they were made."""

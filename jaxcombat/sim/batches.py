@@ -1,0 +1,89 @@
+"""Running many independent fights: on a CPU in blocks that fit the cache, on every core."""
+
+import functools
+import math
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+
+# A step works on about 120 arrays. At this length they stay within one core's cache.
+MAX_BLOCK = 2048
+# Below this, a thread costs more than it saves.
+MIN_BLOCK = 128
+
+
+@functools.cache
+def tuned(function: Callable, *static: str) -> Any:
+    """`jax.jit` for an outermost call, which alone may set compiler options."""
+    # XLA stops at 256-bit vectors unless it is asked. A CPU without wider ones ignores this.
+    options = {"xla_cpu_prefer_vector_width": 512} if jax.default_backend() == "cpu" else None
+    return jax.jit(function, static_argnames=static, compiler_options=options)
+
+
+@functools.cache
+def _nested(function: Callable, *static: str) -> Any:
+    return jax.jit(function, static_argnames=static)
+
+
+def _cores() -> int:
+    if hasattr(os, "sched_getaffinity"):  # knows a job's share of the machine, on Linux
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def in_blocks(function: Callable, shared: Any, fights: Any, axes: Any = 0, **static: Any) -> Any:
+    """Compile and run `function(shared, fights, **static)`.
+
+    The first axis of each array in `fights` counts the fights. `axes` says where that axis is
+    in the results, as `out_axes` does for `jax.vmap`.
+    """
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((shared, fights))):
+        return _nested(function, *static)(shared, fights, **static)
+    program = functools.partial(tuned(function, *static), shared, **static)
+    count, cores = len(jax.tree.leaves(fights)[0]), _cores()
+    blocks = min(cores * math.ceil(count / (cores * MAX_BLOCK)), count // MIN_BLOCK)
+    if blocks <= 1 or jax.default_backend() != "cpu":
+        return program(fights)
+    return _on_threads(program, fights, axes, count, math.ceil(count / blocks))
+
+
+def _on_threads(program: Any, fights: Any, axes: Any, count: int, size: int) -> Any:
+    """XLA spreads short loops over cores poorly, but runs calls from several threads at once."""
+    fights = jax.tree.map(np.asarray, fights)
+
+    def block(first: int) -> Any:
+        return jax.tree.map(lambda array: array[first : first + size], fights)
+
+    shapes = program.func.eval_shape(*program.args, block(0), **program.keywords)
+    axes = jax.tree.broadcast(axes, shapes)
+    results = jax.tree.map(lambda shape, axis: _allocate(shape, axis, count), shapes, axes)
+    x64 = jax.enable_x64.value  # which a thread does not inherit
+
+    def run(first: int) -> None:
+        # The last block overlaps the one before, so that all have one shape.
+        first = min(first, count - size)
+
+        def store(result: np.ndarray, axis: int, part: Any) -> None:
+            result.swapaxes(0, axis)[first : first + size] = np.asarray(part).swapaxes(0, axis)
+
+        with jax.enable_x64(x64):
+            jax.tree.map(store, results, axes, program(block(first)))
+
+    pool = ThreadPoolExecutor(_cores())
+    try:
+        list(pool.map(run, range(0, count, size)))
+    finally:
+        pool.shutdown(cancel_futures=True)  # so that Ctrl-C need not wait for every block
+    return jax.device_put(results, may_alias=True)
+
+
+def _allocate(block: Any, axis: int, count: int) -> np.ndarray:
+    """Room for all blocks' results, aligned to 64 bytes so that JAX takes it without a copy."""
+    shape = (*block.shape[:axis], count, *block.shape[axis + 1 :])
+    size = math.prod(shape) * block.dtype.itemsize
+    raw = np.empty(size + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64 :][:size].view(block.dtype).reshape(shape)

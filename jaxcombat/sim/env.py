@@ -1,0 +1,217 @@
+"""The environment: one fight against one opponent, as pure functions of a frozen pytree."""
+
+import dataclasses
+import enum
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from jaxcombat.sim.actions import ACTION_SPACES, ActionSpace
+from jaxcombat.sim.fight import Fight, Transition, advance, placement
+from jaxcombat.sim.flight import Aircraft, Airframe, Attitude, Command, Loads, Physics, settle
+from jaxcombat.sim.fusion import once
+from jaxcombat.sim.geometry import Geometry
+from jaxcombat.sim.numerics import select
+from jaxcombat.sim.observations import Observation
+from jaxcombat.sim.pilots.protocol import Memory, Pilot
+from jaxcombat.sim.rewards import Terms
+from jaxcombat.sim.rules import Outcome, Rule, terminates
+from jaxcombat.sim.starts import Pair, as_pair
+from jaxcombat.sim.streams import Key, Stream
+
+
+class Use(enum.IntEnum):
+    """Who draws from an episode's stream. No two of them ever see the same key."""
+
+    START = 0
+    OWN_PILOT = 1
+    OPPONENT = 2
+    DEVIATIONS = 3
+    NEXT_EPISODE = 4
+
+
+_USES = 16  # room for more, since changing this would change every scenario's draws
+
+
+class State(struct.PyTreeNode):
+    """All that changes in a fight. Nothing derived is kept, so any field may be replaced."""
+
+    own: Aircraft
+    opponent: Aircraft
+    own_lock: Array  # [] int32, steps in a row for which own has held its lock
+    opponent_lock: Array  # [] int32
+    step: Array  # [] int32, decisions taken so far
+    stream: Stream  # this episode's randomness
+    opponent_memory: Memory
+
+    def episode_key(self, use: Use) -> Stream:
+        return self.stream.child(use.value)
+
+    def step_key(self, use: Use) -> Stream:
+        return self.stream.child((self.step + 1) * _USES + use.value)
+
+
+class TimeStep(struct.PyTreeNode):
+    """What a learner is told after a step."""
+
+    obs: Array  # [features], named by `env.observation_names`
+    reward: Array  # [], the sum of the terms
+    terms: Terms  # [] each
+    outcome: Array  # [] int32, an `Outcome`
+
+    @property
+    def terminated(self) -> Array:
+        return terminates(self.outcome)
+
+    @property
+    def truncated(self) -> Array:
+        return self.outcome == Outcome.TIMEOUT.value
+
+    @property
+    def done(self) -> Array:
+        return self.outcome != Outcome.RUNNING.value
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Env:
+    """Made by `jaxcombat.make`. Its numbers are leaves; sizes and functions are static."""
+
+    rule: Rule
+    physics: Physics
+    own_airframe: Airframe
+    opponent_airframe: Airframe
+    start: Callable[[Stream], Pair]
+    opponent: Pilot
+    reward: Callable[[Transition], Terms]
+    deviations: Any  # has `draw` as `Deviations` does, or is None
+    observation: Observation
+    actions: str = dataclasses.field(metadata={"static": True})
+    name: str = dataclasses.field(metadata={"static": True})
+
+    def reset(self, key: Key, start: Pair | None = None) -> tuple[State, TimeStep]:
+        """Begin a fight, from the scenario's start or from a given (own, opponent)."""
+        return _reset(self, key, None if start is None else as_pair(start, self.dtype))
+
+    def step(self, state: State, action: Any) -> tuple[State, TimeStep]:
+        """Take one decision. It never resets: see `step_and_reset`."""
+        return _step(self, state, jnp.asarray(action), and_reset=False)
+
+    def step_and_reset(self, state: State, action: Any) -> tuple[State, TimeStep]:
+        """As `step`, but after an ending the state is that of a new fight.
+
+        The timestep always keeps the final observation. `observe(state)` is the one to act on.
+        """
+        return _step(self, state, jnp.asarray(action), and_reset=True)
+
+    def observe(self, state: State) -> Array:
+        return self.observation(self.view(state))
+
+    def replace(self, **settings: Any) -> "Env":
+        """A copy with any of `make`'s settings changed. Changing numbers compiles nothing."""
+        from jaxcombat.sim.settings import configure  # which builds on this module
+
+        return configure(self, settings)
+
+    @property
+    def observation_names(self) -> tuple[str, ...]:
+        return self.observation.names
+
+    @property
+    def action_space(self) -> ActionSpace:
+        return ACTION_SPACES[self.actions]
+
+    @property
+    def dtype(self) -> jnp.dtype:
+        """float32, or float64 if the environment was made with x64 on."""
+        return jnp.result_type(self.physics.time_step)
+
+    def __repr__(self) -> str:
+        return f"Env({self.name!r}, opponent={self.opponent.name!r}, actions={self.actions!r})"
+
+    # The pieces that `step`, rollouts, evaluation and training are put together from.
+
+    def begin(self, key: Key, start: Pair | None = None) -> State:
+        stream = Stream.of(key).child(0)  # scrambled, since seeds 0, 1, 2 are nearly alike
+        own, opponent = start or as_pair(self.start(stream.child(Use.START.value)), self.dtype)
+        zero = jnp.zeros((), jnp.int32)
+        return State(
+            own=settle(own, self.own_airframe),
+            opponent=settle(opponent, self.opponent_airframe),
+            own_lock=zero,
+            opponent_lock=zero,
+            step=zero,
+            stream=stream,
+            opponent_memory=self.opponent.init(stream.child(Use.OPPONENT.value)),
+        )
+
+    def restart(self, state: State, when: Array | bool = True) -> State:
+        """The start of the episode that follows `state`'s, if `when` holds."""
+        return once(select(when, self.begin(state.episode_key(Use.NEXT_EPISODE)), state))
+
+    def view(self, state: State) -> Fight:
+        """The fight from own's seat."""
+        return Fight(
+            **placement(state.own, state.opponent),
+            own_lock=state.own_lock,
+            opponent_lock=state.opponent_lock,
+            step=state.step,
+            rule=self.rule,
+            physics=self.physics,
+            own_airframe=self.own_airframe,
+            opponent_airframe=self.opponent_airframe,
+        )
+
+    def play(self, state: State, fight: Fight, command: Command) -> tuple[State, Transition]:
+        """Step own's command and the opponent's, chosen from the same `fight = view(state)`."""
+        memory, answer = self.opponent.act(
+            state.opponent_memory, state.step_key(Use.OPPONENT), fight.swapped()
+        )
+        deviations = (None, None)
+        if self.deviations is not None:
+            keys = state.episode_key(Use.DEVIATIONS), state.step_key(Use.DEVIATIONS)
+            deviations = self.deviations.draw(*keys, fight)
+        t = advance(fight, command, answer, deviations)
+        return State(t.own, t.opponent, t.own_lock, t.opponent_lock, t.step, state.stream, memory), t
+
+    def score(self, transition: Transition) -> tuple[Array, Terms]:
+        """The reward and its terms."""
+        terms = self.reward(transition)
+        terms = once({name: jnp.asarray(terms[name], self.dtype) for name in sorted(terms)})
+        return jnp.asarray(sum(terms.values())), terms
+
+    def timestep(self, transition: Transition) -> TimeStep:
+        return TimeStep(self.observation(transition), *self.score(transition), transition.outcome)
+
+
+@jax.jit
+def _reset(env: Env, key: Key, start: Pair | None) -> tuple[State, TimeStep]:
+    state = env.begin(key, start)
+    _, terms = jax.eval_shape(env.score, example_transition(env))
+    zero = jnp.zeros((), env.dtype)
+    outcome = jnp.int32(Outcome.RUNNING)
+    return state, TimeStep(env.observe(state), zero, dict.fromkeys(terms, zero), outcome)
+
+
+@jax.jit(static_argnames="and_reset")
+def _step(env: Env, state: State, action: Array, and_reset: bool) -> tuple[State, TimeStep]:
+    fight = env.view(state)
+    state, transition = env.play(state, fight, env.action_space.decode(action, fight))
+    timestep = env.timestep(transition)
+    return env.restart(state, timestep.done) if and_reset else state, timestep
+
+
+def example_transition(env: Env) -> Transition:
+    """The shapes and types of a transition, against which users' functions are traced."""
+    number, count = (jax.ShapeDtypeStruct((), dtype) for dtype in (env.dtype, jnp.int32))
+    aircraft, attitude, loads = Aircraft(*[number] * 6), Attitude(*[number] * 4), Loads(*[number] * 3)
+    settings = env.rule, env.physics, env.own_airframe, env.opponent_airframe
+    # A batch of environments is traced as one of its members.
+    settings = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((), leaf.dtype), settings)
+    pose = aircraft, aircraft, attitude, attitude, Geometry(*[number] * 3)
+    fields = *pose, count, count, count, *settings
+    return Transition(*fields, Fight(*fields), loads, loads, count)

@@ -1,0 +1,30 @@
+"""Pilots: anything that turns a fight, seen from its own seat, into a command."""
+
+from jaxcombat.sim.pilots.policy import Controller, Policy
+from jaxcombat.sim.pilots.protocol import Pilot, Switch, UserPilot
+from jaxcombat.sim.pilots.scripted import Circle, Expert, Random, Straight
+from jaxcombat.sim.pilots.search import Genetic, Greedy
+
+PILOTS: dict[str, Pilot] = {
+    "straight": Straight(),
+    "circle": Circle(),
+    "random": Random(),
+    "expert": Expert(),
+    "greedy": Greedy(),
+    "genetic": Genetic(),
+}
+
+__all__ = [
+    "PILOTS",
+    "Circle",
+    "Controller",
+    "Expert",
+    "Genetic",
+    "Greedy",
+    "Pilot",
+    "Policy",
+    "Random",
+    "Straight",
+    "Switch",
+    "UserPilot",
+]
