@@ -8,6 +8,7 @@ python -m benchmarks.ekf stability     # 100,000 float32 updates on degenerate d
 
 import argparse
 import functools
+import itertools
 import multiprocessing
 from pathlib import Path
 
@@ -28,6 +29,7 @@ STRUCTURES = ("full", "neuron", "diagonal")
 WIDTHS = (12, 32, 58, 128, 302)  # about 500, 2,000, 5,000, 20,000 and 100,000 weights
 BATCHES = (32, 64, 256, 1024)
 WIDEST_FULL = 58  # the next width's full covariance takes 1.6 GB
+WIDEST_FILTERPY = 32  # its cost grows with the cube of the weights
 
 
 class Network(nn.Module):
@@ -181,14 +183,13 @@ def headline():
     publish("ekf_headline", rows, peak_megabytes=peak, multiply_adds_per_second=peak_rate())
 
 
-def grid():
-    rows = [
-        measure(method, width, batch, budget=0.1)
-        for width in WIDTHS
-        for batch in BATCHES
-        for method in ("adam", *STRUCTURES)
-        if method != "full" or width <= WIDEST_FULL
-    ]
+def grid(widths):
+    rows = []
+    for width, batch in itertools.product(widths, BATCHES):
+        methods = [name for name in ("adam", *STRUCTURES) if name != "full" or width <= WIDEST_FULL]
+        rows += [measure(method, width, batch, budget=0.1) for method in methods]
+        if width <= WIDEST_FILTERPY:
+            rows.append(measure_filterpy(width, batch, "float32"))
     publish("ekf_grid", rows, multiply_adds_per_second=peak_rate())
 
 
@@ -233,11 +234,12 @@ def stability():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (headline, grid, stability)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("part", nargs="?", choices=parts)
-    chosen = parser.parse_args().part
-    for name in [chosen] if chosen else parts:
+    parser.add_argument("part", nargs="?", choices=("headline", "grid", "stability"))
+    parser.add_argument("--widths", nargs="+", type=int, default=WIDTHS, help="for the grid")
+    arguments = parser.parse_args()
+    parts = {"headline": headline, "grid": lambda: grid(arguments.widths), "stability": stability}
+    for name in [arguments.part] if arguments.part else parts:
         parts[name]()

@@ -48,6 +48,8 @@ class OuterJacobian(struct.PyTreeNode):
         return jnp.tensordot(covariance, self.forward.T, axes=1) * self.backward.T[:, None]
 
     def times(self, columns: jax.Array) -> jax.Array:
+        if len(self.forward) > 128:  # the [batch, size, batch] array below would outgrow the cache
+            return PlainJacobian(self.backward[:, :, None] * self.forward[:, None]).times(columns)
         over_neurons = jnp.tensordot(self.backward, columns, axes=1)
         return jnp.sum(over_neurons * self.forward[:, :, None], axis=1)
 

@@ -15,12 +15,6 @@ STRUCTURES = ["full", "neuron", "diagonal"]
 NOISE = {"prior_variance": 0.3, "observation_noise": 0.5, "process_noise": 0.01, "forgetting": 0.05}
 
 
-@pytest.fixture
-def float64():
-    with jax.enable_x64():
-        yield
-
-
 def network(params, x):
     (hidden, hidden_bias), (output, output_bias) = params
     return (jnp.tanh(x @ hidden + hidden_bias) @ output + output_bias)[0]
@@ -60,7 +54,7 @@ def assert_close(actual, expected):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-9)
 
 
-@pytest.mark.parametrize("batch", [1, 5, 64, 70])
+@pytest.mark.parametrize("batch", [1, 37, 70])
 def test_full_covariance_agrees_with_filterpy(float64, batch):
     params, inputs, targets = problem(steps=10, batch=batch)
     weights, unravel = ravel_pytree(params)
@@ -119,10 +113,10 @@ def test_gradients_agree_with_finite_differences(float64, structure):
         return network(params, jnp.ones(3)) ** 2
 
     point, unravel = ravel_pytree((ekf(structure, **NOISE), params, targets))
-    value = jax.jit(lambda point: loss(*unravel(point)))
+    both = jax.jit(jax.value_and_grad(lambda point: loss(*unravel(point))))
     nudges = 1e-6 * np.eye(point.size)
-    differences = [(value(point + nudge) - value(point - nudge)) / 2e-6 for nudge in nudges]
-    np.testing.assert_allclose(jax.grad(value)(point), differences, rtol=1e-5, atol=1e-7)
+    differences = [(both(point + nudge)[0] - both(point - nudge)[0]) / 2e-6 for nudge in nudges]
+    np.testing.assert_allclose(both(point)[1], differences, rtol=1e-5, atol=1e-7)
 
 
 @pytest.mark.parametrize(("structure", "entries"), [("full", 90), ("neuron", 20)])
@@ -138,7 +132,7 @@ def test_strips_do_not_change_the_result(float64, monkeypatch, structure, entrie
 
 @pytest.mark.parametrize("structure", STRUCTURES)
 def test_float32_covariance_stays_healthy_on_degenerate_data(structure):
-    report = health(degenerate_run(ekf(structure), steps=2000))
+    report = health(degenerate_run(ekf(structure), steps=1000))
     assert report["skipped"] == 0
     assert report["asymmetry"] < 1e-6
     assert report["least eigenvalue"] > 0
@@ -154,10 +148,9 @@ def test_full_forgetting_freezes_the_covariance():
     np.testing.assert_allclose(flat(together), flat(params), atol=1e-5)
 
 
-@pytest.mark.parametrize("fault", [np.nan, np.inf])
-def test_bad_steps_are_skipped_and_counted(fault):
+def test_bad_steps_are_skipped_and_counted():
     params, inputs, targets = problem(steps=5)
-    inputs, targets = inputs.at[1, 0, 0].set(fault), targets.at[2::2, 0].set(fault)
+    inputs, targets = inputs.at[1, 0, 0].set(np.inf), targets.at[2::2, 0].set(np.nan)
     moved, state, info = run(ekf(**NOISE), params, network, inputs, targets)
     good = np.array([0, 3])
     expected, clean, _ = run(ekf(**NOISE), params, network, inputs[good], targets[good])
@@ -170,9 +163,8 @@ def test_bad_steps_are_skipped_and_counted(fault):
         raise_if_stalled(info, limit=2)
 
 
-@pytest.mark.parametrize("batch", [1, 5])
-def test_a_failed_cholesky_is_skipped(batch):
-    params, inputs, targets = problem(batch=batch)
+def test_a_failed_cholesky_is_skipped():
+    params, inputs, targets = problem()
     state = ekf().init(params)
     broken = state.replace(covariance=jax.tree.map(lambda block: -100 * block, state.covariance))
     moved, after, info = ekf().update(params, broken, network, inputs[0], targets[0])

@@ -81,7 +81,7 @@ def block_labels(structure, params):
     return np.array(labels)
 
 
-def assert_matches_dense_formula(structure, params, predict):
+def assert_matches_dense_formula(structure, params, predict, batch=5):
     random = np.random.default_rng(1)
     labels = block_labels(structure, params)
     mask, identity = labels[:, None] == labels, np.eye(len(labels))
@@ -95,11 +95,11 @@ def assert_matches_dense_formula(structure, params, predict):
     update = jax.jit(lambda params, state, x, y: optimiser.update(params, state, predict, x, y))
     state = optimiser.init(params)
     for _ in range(3):
-        inputs, targets = random.normal(size=(5, 3, 4)), random.normal(size=5)
+        inputs, targets = random.normal(size=(batch, 3, 4)), random.normal(size=batch)
         params, state, _ = update(params, state, inputs, targets)
         outputs, jacobian = map(np.array, reference(weights, inputs))
         covariance = 0.95 * covariance + (0.05 * 0.3 + 0.01) * identity
-        innovation = jacobian @ covariance @ jacobian.T + np.eye(5)
+        innovation = jacobian @ covariance @ jacobian.T + np.eye(batch)
         gain = covariance @ jacobian.T @ np.linalg.inv(innovation)
         weights = weights + gain @ (targets - outputs)
         covariance = mask * (covariance - gain @ jacobian @ covariance)
@@ -125,29 +125,29 @@ def assert_matches_dense_formula(structure, params, predict):
         embedding,
     ],
 )
-def test_per_neuron_blocks(layers):
-    with jax.enable_x64():
-        assert_matches_dense_formula("neuron", *build(layers))
+def test_per_neuron_blocks(float64, layers):
+    assert_matches_dense_formula("neuron", *build(layers))
 
 
-def test_diagonal_blocks():
-    with jax.enable_x64():
-        assert_matches_dense_formula("diagonal", *build(plain))
+def test_diagonal_blocks(float64):
+    assert_matches_dense_formula("diagonal", *build(plain))
 
 
-def test_a_jitted_predict():
-    with jax.enable_x64():
-        params, predict = build(plain)
-        assert_matches_dense_formula("neuron", params, jax.jit(predict))
+def test_a_large_batch(float64):
+    assert_matches_dense_formula("neuron", *build(plain), batch=130)
+
+
+def test_a_jitted_predict(float64):
+    params, predict = build(plain)
+    assert_matches_dense_formula("neuron", params, jax.jit(predict))
 
 
 @pytest.mark.parametrize("product", [lambda w, x: w @ x, lambda w, x: x @ w.T])
-def test_a_square_kernel_applied_transposed(product):
+def test_a_square_kernel_applied_transposed(float64, product):
     def predict(params, x):
         return jnp.sum(jnp.sin(product(params["kernel"], x[0]) + params["bias"]))
 
-    with jax.enable_x64():
-        assert_matches_dense_formula("neuron", build(used_twice)[0]["params"]["Dense_0"], predict)
+    assert_matches_dense_formula("neuron", build(used_twice)[0]["params"]["Dense_0"], predict)
 
 
 def test_dense_layers_take_the_fast_path():
