@@ -1,7 +1,7 @@
 """The three action spaces, and how each action becomes a command."""
 
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -44,9 +44,9 @@ def manoeuvre(index: Array, fight: Fight) -> Loads:
     return Loads(*chosen)
 
 
-def continuous(action: Array, fight: Fight) -> Loads:
+def continuous(action: Iterable[Array], fight: Fight) -> Loads:
     """Throttle, sideways load and upward load, each in [-1, 1]. Unlike roll, these have no seam."""
-    throttle, sideways, upward = jnp.clip(action, -1.0, 1.0)
+    throttle, sideways, upward = (jnp.clip(part, -1.0, 1.0) for part in action)
     airframe = fight.own_airframe
     nx = airframe.min_nx + (airframe.max_nx - airframe.min_nx) * (throttle + 1) / 2
     return Loads(nx, airframe.max_nz * sideways, airframe.max_nz * upward)

@@ -10,8 +10,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxcombat.sim.fusion import as_one_kernel
+
 # A step works on about 120 arrays. At this length they stay within one core's cache.
-MAX_BLOCK = 2048
+MAX_BLOCK = 512
 # Below this, a thread costs more than it saves.
 MIN_BLOCK = 128
 
@@ -22,6 +24,14 @@ def tuned(function: Callable, *static: str) -> Any:
     # XLA stops at 256-bit vectors unless it is asked. A CPU without wider ones ignores this.
     options = {"xla_cpu_prefer_vector_width": 512} if jax.default_backend() == "cpu" else None
     return jax.jit(function, static_argnames=static, compiler_options=options)
+
+
+@functools.cache
+def _whole(function: Callable) -> Callable:
+    def as_one(shared: Any, fights: Any, **static: Any) -> Any:
+        return as_one_kernel(functools.partial(function, **static), shared, fights)
+
+    return as_one
 
 
 @functools.cache
@@ -43,7 +53,7 @@ def in_blocks(function: Callable, shared: Any, fights: Any, axes: Any = 0, **sta
     """
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((shared, fights))):
         return _nested(function, *static)(shared, fights, **static)
-    program = functools.partial(tuned(function, *static), shared, **static)
+    program = functools.partial(tuned(_whole(function), *static), shared, **static)
     count, cores = len(jax.tree.leaves(fights)[0]), _cores()
     blocks = min(cores * math.ceil(count / (cores * MAX_BLOCK)), count // MIN_BLOCK)
     if blocks <= 1 or jax.default_backend() != "cpu":

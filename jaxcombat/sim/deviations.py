@@ -73,7 +73,9 @@ class Deviations(struct.PyTreeNode):
         is_current = stream.uniform(draw) < current_mass / (self.historical_count + current_mass)
         count = jnp.where(is_current, self.current_count, self.historical_count)
         row = jnp.where(is_current, self.historical_count, 0) + stream.integer(draw + 1, count)
-        return Aircraft(*self.samples.at[once(row)].get(mode="promise_in_bounds"))
+        row = once(row)
+        unchecked: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+        return Aircraft(*(column.at[row].get(**unchecked) for column in self.samples.T))
 
     def _offset(self, stream: Stream, draw: int) -> Aircraft:
         # Six uniform parts of variance η²/6 give E‖u‖² = η², and so E‖u‖ ≤ η.

@@ -105,7 +105,7 @@ class Loads(NamedTuple):
         return jnp.where(self.nz > 0, angle, 0.0)
 
     def limited(self, airframe: Airframe) -> "Loads":
-        shrink = once(airframe.max_nz / jnp.maximum(self.nz, airframe.max_nz))
+        shrink = airframe.max_nz / jnp.maximum(self.nz, airframe.max_nz)
         nx = jnp.clip(self.nx, airframe.min_nx, airframe.max_nx)
         return Loads(nx, shrink * self.sideways, shrink * self.upward)
 

@@ -1,31 +1,35 @@
-"""One hint to the compiler, on which the simulator's CPU speed rests.
+"""Three hints to XLA, on which the simulator's CPU speed rests. None changes a result."""
 
-XLA's CPU backend fuses elementwise work into loops with one output each, and repeats all the
-cheap work upstream in every one of them: a whole step, once for each field of the state.
-What it never repeats is an operation that it deems expensive, such as an integer division.
-So `once` divides a value's bits by a 1 that XLA cannot see. The value is then computed in one
-loop and shared, and LLVM, which does see the 1, drops the division.
-
-To JAX it is the identity: on other backends, under `vmap` and under `grad`.
-"""
-
-from typing import TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.extend.core import Primitive
+from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend.core import Primitive, subjaxprs
 from jax.interpreters import ad, batching, mlir
 
 Tree = TypeVar("Tree")
+
+
+def once(tree: Tree) -> Tree:
+    """The same values, computed once however many later results use them.
+
+    XLA's CPU backend fuses elementwise work into loops with one output each, and repeats all the
+    cheap work upstream in every one of them: a whole step, for each field of the state. What it
+    never repeats is an operation that it deems expensive, such as an integer division. So we
+    divide each value's bits by a 1 that XLA cannot see. LLVM can, and drops the division.
+    On other backends, under `vmap` and under `grad`, this is simply the identity.
+    """
+    return jax.tree.map(_once.bind, tree)
 
 
 def _divide_bits_by_one(value: Array) -> Array:
     if value.dtype == bool:
         return _divide_bits_by_one(value.astype(jnp.int32)) != 0
     bits = lax.bitcast_convert_type(value, f"uint{8 * value.dtype.itemsize}")
-    hidden_one = (bits | 1) & 1
-    return lax.bitcast_convert_type(lax.div(bits, hidden_one), value.dtype)
+    return lax.bitcast_convert_type(lax.div(bits, (bits | 1) & 1), value.dtype)
 
 
 _once = Primitive("once")
@@ -37,6 +41,55 @@ mlir.register_lowering(_once, lambda _, value: [value])
 mlir.register_lowering(_once, mlir.lower_fun(_divide_bits_by_one, False), platform="cpu")
 
 
-def once(tree: Tree) -> Tree:
-    """The same values, computed once however many later results use them."""
-    return jax.tree.map(_once.bind, tree)
+def as_one_kernel(function: Callable[..., Tree], *arguments: Any) -> Tree:
+    """`function(*arguments)`, compiled on a CPU into one native function where that is possible.
+
+    Otherwise XLA's runtime dispatches each of a step's hundred-odd loops by itself and passes
+    them between threads, which takes longer than the loops do. The attribute is the one that XLA
+    puts on its own small `while` loops. A version that ignores it is slower, but as right.
+    """
+    program = jax.jit(function)
+    results, structure = jax.tree.flatten(program(*arguments))
+    if jax.default_backend() == "cpu" and is_plain(program.trace(*arguments).jaxpr.jaxpr):
+        # This marks the operation that produced the value: the call.
+        results[0] = set_xla_metadata(results[0], xla_cpu_small_call="true", inlineable="false")
+    return jax.tree.unflatten(structure, results)
+
+
+# Operations that need no help from XLA's runtime. Matrix products, sorts and callbacks do.
+_PLAIN = frozenset(
+    """abs add and argmax argmin atan atan2 broadcast_in_dim clamp concatenate cond
+    convert_element_type cos custom_jvp_call custom_vmap_call div eq exp floor gather ge gt
+    integer_pow iota is_finite jit le log log1p logistic lt max min mul ne neg not once or pow
+    random_unwrap random_wrap reduce_and reduce_max reduce_min reduce_or reduce_sum rem reshape
+    scan select_n shift_right_logical sign sin slice sqrt square squeeze stack stop_gradient
+    sub tan tanh transpose unstack while xor""".split()  # noqa: SIM905
+)
+
+
+def is_plain(jaxpr: Any) -> bool:
+    names = {equation.primitive.name for equation in jaxpr.eqns}
+    return names <= _PLAIN and all(map(is_plain, subjaxprs(jaxpr)))
+
+
+def map_candidates(function: Callable[..., Tree], candidates: Any, *context: Any) -> Tree:
+    """`function(*context, candidate)` for each candidate, with no gradient.
+
+    A plain `vmap` would give a batch of fights the layout [fights, candidates], whose inner loop
+    is too short to vectorise. The rule below keeps the fights innermost, and XLA cancels its
+    transpositions between one call and the next.
+    """
+
+    @jax.custom_batching.custom_vmap
+    def mapped(candidates: Any, context: Any) -> Tree:
+        return jax.vmap(lambda candidate: function(*context, candidate))(candidates)
+
+    @mapped.def_vmap
+    def for_many_fights(size: int, batched: Any, candidates: Any, context: Any) -> tuple:
+        candidate_axes, context_axes = jax.tree.map(lambda has: 0 if has else None, batched)
+        over_fights = jax.vmap(function, (*context_axes, candidate_axes), axis_size=size)
+        transposed = jax.tree.map(jnp.transpose, candidates)
+        results = once(jax.vmap(lambda candidate: over_fights(*context, candidate))(transposed))
+        return jax.tree.map(jnp.transpose, results), jax.tree.map(lambda _: True, results)
+
+    return mapped(*lax.stop_gradient((candidates, context)))

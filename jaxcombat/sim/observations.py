@@ -17,7 +17,7 @@ def features(fight: Fight) -> Features:
     """Every built-in feature, from `fight`'s own seat."""
     own, opponent, rule = fight.own, fight.opponent, fight.rule
     distance, ata, aspect = fight.geometry
-    per_metre = once(1 / jnp.maximum(distance, 1.0))
+    per_metre = 1 / jnp.maximum(distance, 1.0)
     sight = fight.sight
     course = fight.own_attitude.into_frame(*fight.opponent_attitude.direction)
     return {

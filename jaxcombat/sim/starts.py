@@ -7,7 +7,6 @@ from flax import struct
 from jax import Array
 
 from jaxcombat.sim.flight import Aircraft, Number
-from jaxcombat.sim.fusion import once
 from jaxcombat.sim.numerics import sin_cos
 from jaxcombat.sim.streams import Key, Stream
 
@@ -27,9 +26,9 @@ class RandomStart(struct.PyTreeNode):
 
     def __call__(self, key: Key) -> Pair:
         uniform = Stream.of(key).uniform
-        height = once(uniform(0, self.min_height, self.max_height))
-        distance = once(uniform(1, self.min_distance, self.max_distance))
-        east, north = sin_cos(once(uniform(2, -math.pi, math.pi)))
+        height = uniform(0, self.min_height, self.max_height)
+        distance = uniform(1, self.min_distance, self.max_distance)
+        east, north = sin_cos(uniform(2, -math.pi, math.pi))
         above = uniform(3, -self.height_difference, self.height_difference)
 
         def level(x: Number, y: Number, z: Number, draw: int) -> Aircraft:

@@ -57,7 +57,7 @@ class Stream(NamedTuple):
     def bits(self, number: ArrayLike) -> Array:
         """32 random bits for each entry of `number`."""
         counter = _DRAW_STRIDE * (jnp.asarray(number).astype(jnp.uint32) + 1)
-        return _mix(_mix(self.low + counter) ^ self.high)
+        return _mix((self.low + counter) ^ self.high)
 
     def uniform(self, number: ArrayLike, low: ArrayLike = 0.0, high: ArrayLike = 1.0) -> Array:
         # The top 24 bits are exact in float32. Signed integers convert faster than unsigned.

@@ -28,7 +28,7 @@ class Straight(Pilot):
         wanted_climb = jnp.clip((height - own.z) / (4 * response), -50.0, 50.0)
         correction = (wanted_climb - own.speed * attitude.sin_pitch) / (physics.gravity * response)
         upward = attitude.cos_pitch + attitude.upright * correction
-        return height, once(Loads(attitude.sin_pitch, 0.0, upward))
+        return height, Loads(attitude.sin_pitch, 0.0, upward)
 
 
 class Circle(Straight):
@@ -72,7 +72,7 @@ class Expert(Pilot):
         _, sideways, upward = fight.sight
         # With the opponent dead astern every way round is as good, and it turns right.
         sideways = jnp.where(jnp.abs(sideways) + jnp.abs(upward) < 1e-3, 1e-3, sideways)
-        per_metre = once(pull / length(sideways, upward))
+        per_metre = pull / length(sideways, upward)
         return per_metre * sideways, per_metre * upward + fight.own_attitude.cos_pitch
 
     def _throttle(self, fight: Fight) -> Array:

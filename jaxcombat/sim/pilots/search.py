@@ -10,7 +10,8 @@ from jax import Array
 from jaxcombat.sim.actions import Manoeuvre, continuous, manoeuvre
 from jaxcombat.sim.fight import Fight
 from jaxcombat.sim.flight import Aircraft, Attitude, Loads, Number, Physics, integrate, settle
-from jaxcombat.sim.fusion import once
+from jaxcombat.sim.fusion import map_candidates, once
+from jaxcombat.sim.numerics import select
 from jaxcombat.sim.pilots.protocol import Memory, Pilot
 from jaxcombat.sim.streams import Key, Stream
 
@@ -31,9 +32,11 @@ def _score(fight: Fight) -> Array:
     own, rule = fight.own, fight.rule
     distance, ata, aspect = fight.geometry
     locks = rule.locks(fight.geometry).astype(ata.dtype) - rule.locks(fight.geometry.swapped())
-    unsafe = (own.z > 12_000) | (own.z + 5 * own.speed * fight.own_attitude.sin_pitch < 1000)
+    # The depth counts too, so that it still pulls out when every choice is unsafe.
+    depth = jnp.maximum(1000 - own.z - 5 * own.speed * fight.own_attitude.sin_pitch, 0)
+    danger = 5 * ((own.z > 12_000) | (depth > 0)) + depth / 200
     out_of_range = jnp.maximum(distance / rule.range - 1, 0)
-    return once(1 - (ata + aspect) / math.pi + 2 * locks - 0.1 * out_of_range - 5 * unsafe)
+    return 1 - (ata + aspect) / math.pi + 2 * locks - 0.1 * out_of_range - danger
 
 
 class Greedy(Pilot):
@@ -42,15 +45,22 @@ class Greedy(Pilot):
     seconds: Number = 0.5  # for which it imagines holding each
 
     def act(self, memory: Memory, key: Key, fight: Fight) -> tuple[Memory, Loads]:
-        def score(index: Array) -> Array:
-            return look_ahead(fight, manoeuvre(index, fight), self.seconds, steps=2)
+        scores = map_candidates(Greedy._score, jnp.arange(len(Manoeuvre)), self, fight)
+        return memory, manoeuvre(jnp.argmax(scores), fight)
 
-        best = jnp.argmax(jax.vmap(score)(jnp.arange(len(Manoeuvre))))
-        return memory, manoeuvre(best, fight)
+    def _score(self, fight: Fight, index: Array) -> Array:
+        return look_ahead(fight, manoeuvre(index, fight), self.seconds, steps=2)
+
+
+Genes = tuple[Array, ...]  # a continuous action: throttle, sideways load and upward load
 
 
 class Genetic(Pilot):
-    """Evolves a continuous action anew at every decision."""
+    """Evolves a continuous action anew at every decision.
+
+    Each stage is written for one member, and with `where` in place of sorting and indexing, so
+    that a batch of fights runs it in vector instructions.
+    """
 
     seconds: Number = 1.0  # for which it imagines holding each candidate
     mutation: Number = 0.35  # the largest change of a gene
@@ -58,37 +68,57 @@ class Genetic(Pilot):
     generations: int = struct.field(pytree_node=False, default=4)
 
     def act(self, memory: Memory, key: Key, fight: Fight) -> tuple[Memory, Loads]:
-        stream = Stream.of(key)
+        stream, members = Stream.of(key), jnp.arange(self.population)
+        places = jnp.arange(max(self.population // 4, 1))
 
-        def fitness(genes: Array) -> Array:
-            return look_ahead(fight, continuous(genes, fight), self.seconds, steps=4)
+        def generation(parents: Genes, number: Array) -> tuple[Genes, None]:
+            context = self, stream.child(number), number == 0, _apart(parents)
+            genes = map_candidates(Genetic._child, members, *context)
+            scores = map_candidates(Genetic._fitness, genes, self, fight)
+            # Selection: the best quarter, best first, are the next parents.
+            ranks = map_candidates(_rank, (scores, members), list(scores))
+            return map_candidates(_ranked_at, places, list(ranks), _apart(genes)), None
 
-        def generation(genes: Array, number: Array) -> tuple[Array, None]:
-            scores = jax.vmap(fitness, in_axes=1)(genes)
-            return self._breed(stream.child(number), genes, scores), None
+        nobody = (jnp.zeros_like(fight.own.z, shape=places.shape),) * 3
+        parents, _ = jax.lax.scan(generation, nobody, jnp.arange(self.generations))
+        return memory, continuous((gene[0] for gene in parents), fight)
 
-        first = stream.uniform(self._draws, -1.0, 1.0).astype(fight.own.z.dtype)
-        last, _ = jax.lax.scan(generation, first, jnp.arange(self.generations))
-        return memory, continuous(last[:, 0], fight)
+    def _child(self, stream: Stream, is_first: Array, parents: list[Genes], member: Array) -> Genes:
+        draw = 8 * member
+        mother, father = (_pick(stream.integer(draw + i, len(parents)), parents) for i in (0, 1))
 
-    @property
-    def _draws(self) -> Array:
-        """A draw's number for each gene: [3, population]."""
-        return jnp.arange(3 * self.population).reshape(3, self.population)
+        def gene(index: int) -> Array:
+            noise = stream.uniform(draw + 2 + index, -1.0, 1.0)
+            crossed = jnp.where(stream.uniform(draw + 5 + index) < 0.5, mother[index], father[index])
+            mutated = jnp.clip(crossed + self.mutation * noise, -1.0, 1.0)
+            # Elitism: the fittest lives on unchanged.
+            bred = jnp.where(member == 0, parents[0][index], mutated)
+            return jnp.where(is_first, noise, bred)
 
-    def _breed(self, stream: Stream, genes: Array, scores: Array) -> Array:
-        """The next generation, [3, population], with the fittest of this one first."""
-        draws, members = self._draws, jnp.arange(self.population)
-        # Selection: the best quarter are the parents.
-        parent_count = max(self.population // 4, 1)
-        _, fittest = jax.lax.top_k(scores, parent_count)
-        parents = genes[:, fittest]
-        # Crossover: each child has two parents, and takes each gene from one of them.
-        mother, father = stream.integer(draws[:2], parent_count)
-        from_mother = stream.uniform(draws + draws.size) < 0.5
-        children = jnp.where(from_mother, parents[:, mother], parents[:, father])
-        # Mutation.
-        change = stream.uniform(draws + 2 * draws.size, -self.mutation, self.mutation)
-        children = jnp.clip(children + change, -1.0, 1.0)
-        # Elitism: the fittest lives on unchanged.
-        return jnp.where(members == 0, parents[:, :1], children)
+        return gene(0), gene(1), gene(2)
+
+    def _fitness(self, fight: Fight, genes: Genes) -> Array:
+        return look_ahead(fight, continuous(genes, fight), self.seconds, steps=4)
+
+
+def _apart(genes: Genes) -> list[Genes]:
+    """From one array per gene to one tuple per member."""
+    return list(zip(*genes, strict=True))
+
+
+def _pick(index: Array, options: list[Genes]) -> Genes:
+    return _ranked_at(list(range(len(options))), options, index)
+
+
+def _rank(scores: list[Array], entry: tuple[Array, Array]) -> Array:
+    """How many members beat this one. Of two that tie, the earlier wins."""
+    score, member = entry
+    beaten = (jnp.where(i < member, other >= score, other > score) for i, other in enumerate(scores))
+    return sum(beaten, jnp.int32(0))
+
+
+def _ranked_at(ranks: list, members: list[Genes], place: Array) -> Genes:
+    found = members[0]
+    for rank, genes in zip(ranks[1:], members[1:], strict=True):
+        found = select(rank == place, genes, found)
+    return found
