@@ -28,7 +28,10 @@ def measure(num_envs):
     # Each returns summed rewards, outcome counts and an observation that its loop carries, so
     # no compiler can drop any part of a step.
     contenders = {
-        "jaxcombat": (lambda: jc.rollout(env, "expert", key, num_envs, NUM_STEPS, False), NUM_STEPS),
+        "jaxcombat": (
+            lambda: jc.rollout(env, "expert", key, num_envs, NUM_STEPS, False),
+            NUM_STEPS,
+        ),
         "usual JAX": (lambda: usual_jax.rollout(key, law, num_envs, few), few),
         "Numba": (lambda: scalar_loop.rollout(0, law, num_envs, NUM_STEPS), NUM_STEPS),
     }

@@ -1,6 +1,13 @@
 """Batched one-on-one point-mass dogfights and reinforcement learners in JAX."""
 
-from jaxcombat.sim import pilots, rewards, starts
+import importlib
+from typing import Any
+
+from jaxcombat import agents
+from jaxcombat.arena.evaluation import evaluate
+from jaxcombat.arena.report import Report
+from jaxcombat.ekf import ekf
+from jaxcombat.sim import observations, pilots, rewards, starts
 from jaxcombat.sim.actions import Manoeuvre
 from jaxcombat.sim.deviations import Deviations
 from jaxcombat.sim.env import Env, State, TimeStep
@@ -10,5 +17,48 @@ from jaxcombat.sim.pilots import Policy
 from jaxcombat.sim.records import Episode, Fights
 from jaxcombat.sim.rollout import rollout
 from jaxcombat.sim.rules import Outcome, Rule
-from jaxcombat.sim.scenarios import make
-from jaxcombat.arena.evaluation import evaluate
+from jaxcombat.sim.scenarios import SCENARIOS, make
+from jaxcombat.training.run import Run, TrainingDiverged, load, train
+from jaxcombat.version import VERSION
+
+__version__ = VERSION
+__all__ = [
+    "SCENARIOS",
+    "Aircraft",
+    "Airframe",
+    "Controls",
+    "Deviations",
+    "Env",
+    "Episode",
+    "Fight",
+    "Fights",
+    "Loads",
+    "Manoeuvre",
+    "Outcome",
+    "Physics",
+    "Policy",
+    "Report",
+    "Rule",
+    "Run",
+    "State",
+    "TimeStep",
+    "TrainingDiverged",
+    "Transition",
+    "agents",
+    "ekf",
+    "evaluate",
+    "load",
+    "make",
+    "observations",
+    "pilots",
+    "rewards",
+    "rollout",
+    "starts",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "viz":  # on first use, because matplotlib is slow to import
+        return importlib.import_module("jaxcombat.viz")
+    raise AttributeError(f"module 'jaxcombat' has no attribute {name!r}")

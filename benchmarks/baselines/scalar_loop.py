@@ -148,7 +148,11 @@ def step(state, deviations, obs):
     else:
         value = f32(70) if outcome == 1 else ZERO if outcome == 3 else f32(-125)
     observe(obs, own, opponent, seen, own_lock, opponent_lock)
-    return (own, opponent, seen, own_lock, opponent_lock, steps + 1, height), value - before, outcome
+    return (
+        (own, opponent, seen, own_lock, opponent_lock, steps + 1, height),
+        value - before,
+        outcome,
+    )
 
 
 @inline

@@ -68,7 +68,11 @@ def fly(aircraft, nx, load, deviation):
     speed, _, pitch = aircraft[3:]
     sideways, upward = load * 8 / jnp.maximum(jnp.linalg.norm(load), 8)
     floored = jnp.copysign(jnp.maximum(jnp.abs(cos(pitch)), 0.05), cos(pitch))
-    turn = [jnp.clip(nx, -1, 2) - sin(pitch), sideways / (speed * floored), (upward - cos(pitch)) / speed]
+    turn = [
+        jnp.clip(nx, -1, 2) - sin(pitch),
+        sideways / (speed * floored),
+        (upward - cos(pitch)) / speed,
+    ]
     rates = jnp.concatenate([speed * axes(aircraft)[0], GRAVITY * jnp.array(turn)])
     moved = aircraft + TIME_STEP * rates + deviation
     angles = (moved[4:] + pi) % (2 * pi) - pi
@@ -94,14 +98,25 @@ def observe(state):
 
 def step(state, deviations):
     own = fly(state.aircraft[0], *expert(state.aircraft), deviations[0])
-    opponent = fly(state.aircraft[1], *circle(state.aircraft[1], state.circle_height), deviations[1])
+    opponent = fly(
+        state.aircraft[1], *circle(state.aircraft[1], state.circle_height), deviations[1]
+    )
     aircraft = jnp.stack([own, opponent])
     _, distance, ata, aspect = geometry(aircraft)
     holds = (distance <= 1000) & (jnp.array([ata, pi - aspect]) <= pi / 6)
-    after = State(aircraft, jnp.where(holds, state.locks + 1, 0), state.step + 1, state.circle_height)
+    after = State(
+        aircraft, jnp.where(holds, state.locks + 1, 0), state.step + 1, state.circle_height
+    )
     won, lost = after.locks >= 8
     down, opponent_down = aircraft[:, 2] <= 0
-    endings = [(lost | down) & (won | opponent_down), won, lost, opponent_down, down, after.step >= 400]
+    endings = [
+        (lost | down) & (won | opponent_down),
+        won,
+        lost,
+        opponent_down,
+        down,
+        after.step >= 400,
+    ]
     outcome = jnp.select(endings, [5, 1, 2, 3, 4, 6], 0)
     value = jnp.select(endings[:5], [-125, 70, -125, 0, -125], potential(after))
     return after, observe(after), value - potential(state), outcome

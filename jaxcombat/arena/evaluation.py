@@ -35,7 +35,9 @@ def evaluate(pilot: Any, env: Env, episodes: int = 1024, seed: int = 1) -> Repor
 
 def evaluate_with_key(pilot: Any, env: Env, episodes: int, key: Array) -> Report:
     if not isinstance(env, Env):
-        raise TypeError(f"evaluate takes (pilot, env), with env from make, not {type(env).__name__}.")
+        raise TypeError(
+            f"evaluate takes (pilot, env), with env from make, not {type(env).__name__}."
+        )
     require_count("episodes", episodes)
     pilot = as_own_pilot(pilot, env)
     require_room(env, episodes)

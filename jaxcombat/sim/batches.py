@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcombat.sim.fusion import as_one_kernel
+from jaxcombat.fusion import as_one_kernel, outermost_jit, result_shapes
 
 # A step works on about 120 arrays. At this length they stay within one core's cache.
 MAX_BLOCK = 512
@@ -19,24 +19,13 @@ MIN_BLOCK = 128
 
 
 @functools.cache
-def tuned(function: Callable, *static: str) -> Any:
-    """`jax.jit` for an outermost call, which alone may set compiler options."""
-    # XLA stops at 256-bit vectors unless it is asked. A CPU without wider ones ignores this.
-    options = {"xla_cpu_prefer_vector_width": 512} if jax.default_backend() == "cpu" else None
-    return jax.jit(function, static_argnames=static, compiler_options=options)
+def _programs(function: Callable, *static: str) -> tuple[Any, Any]:
+    """The function compiled as an outermost call, and as part of a user's own program."""
 
+    def whole(shared: Any, fights: Any, **settings: Any) -> Any:
+        return as_one_kernel(functools.partial(function, **settings), shared, fights)
 
-@functools.cache
-def _whole(function: Callable) -> Callable:
-    def as_one(shared: Any, fights: Any, **static: Any) -> Any:
-        return as_one_kernel(functools.partial(function, **static), shared, fights)
-
-    return as_one
-
-
-@functools.cache
-def _nested(function: Callable, *static: str) -> Any:
-    return jax.jit(function, static_argnames=static)
+    return outermost_jit(whole, *static), jax.jit(whole, static_argnames=static)
 
 
 def _cores() -> int:
@@ -51,9 +40,10 @@ def in_blocks(function: Callable, shared: Any, fights: Any, axes: Any = 0, **sta
     The first axis of each array in `fights` counts the fights. `axes` says where that axis is
     in the results, as `out_axes` does for `jax.vmap`.
     """
+    outermost, nested = _programs(function, *static)
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((shared, fights))):
-        return _nested(function, *static)(shared, fights, **static)
-    program = functools.partial(tuned(_whole(function), *static), shared, **static)
+        return nested(shared, fights, **static)
+    program = functools.partial(outermost, shared, **static)
     count, cores = len(jax.tree.leaves(fights)[0]), _cores()
     blocks = min(cores * math.ceil(count / (cores * MAX_BLOCK)), count // MIN_BLOCK)
     if blocks <= 1 or jax.default_backend() != "cpu":
@@ -68,7 +58,7 @@ def _on_threads(program: Any, fights: Any, axes: Any, count: int, size: int) -> 
     def block(first: int) -> Any:
         return jax.tree.map(lambda array: array[first : first + size], fights)
 
-    shapes = program.func.eval_shape(*program.args, block(0), **program.keywords)
+    shapes = result_shapes(program, block(0))
     axes = jax.tree.broadcast(axes, shapes)
     results = jax.tree.map(lambda shape, axis: _allocate(shape, axis, count), shapes, axes)
     x64 = jax.enable_x64.value  # which a thread does not inherit

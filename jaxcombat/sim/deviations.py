@@ -10,9 +10,9 @@ from flax import struct
 from jax import Array
 
 from jaxcombat.checks import require_known, require_range
+from jaxcombat.fusion import once
 from jaxcombat.sim.fight import Fight
 from jaxcombat.sim.flight import Aircraft, Number
-from jaxcombat.sim.fusion import once
 from jaxcombat.sim.streams import Key, Stream
 
 # Metres and radians cannot be added, so distances between deviations are in these units.
@@ -80,7 +80,9 @@ class Deviations(struct.PyTreeNode):
     def _offset(self, stream: Stream, draw: int) -> Aircraft:
         # Six uniform parts of variance η²/6 give E‖u‖² = η², and so E‖u‖ ≤ η.
         reach = self.radius * math.sqrt(0.5)
-        parts = (stream.uniform(draw + i, -reach, reach) * unit for i, unit in enumerate(self.scale))
+        parts = (
+            stream.uniform(draw + i, -reach, reach) * unit for i, unit in enumerate(self.scale)
+        )
         return Aircraft(*parts)
 
 

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from jaxcombat.fusion import once
 from jaxcombat.sim.actions import ACTION_SPACES, ActionSpace
 from jaxcombat.sim.fight import Fight, Transition, advance, placement
 from jaxcombat.sim.flight import Aircraft, Airframe, Attitude, Command, Loads, Physics, settle
-from jaxcombat.sim.fusion import once
 from jaxcombat.sim.geometry import Geometry
 from jaxcombat.sim.numerics import select
 from jaxcombat.sim.observations import Observation
@@ -176,7 +176,9 @@ class Env:
             keys = state.episode_key(Use.DEVIATIONS), state.step_key(Use.DEVIATIONS)
             deviations = self.deviations.draw(*keys, fight)
         t = advance(fight, command, answer, deviations)
-        return State(t.own, t.opponent, t.own_lock, t.opponent_lock, t.step, state.stream, memory), t
+        return State(
+            t.own, t.opponent, t.own_lock, t.opponent_lock, t.step, state.stream, memory
+        ), t
 
     def score(self, transition: Transition) -> tuple[Array, Terms]:
         """The reward and its terms."""
@@ -208,7 +210,11 @@ def _step(env: Env, state: State, action: Array, and_reset: bool) -> tuple[State
 def example_transition(env: Env) -> Transition:
     """The shapes and types of a transition, against which users' functions are traced."""
     number, count = (jax.ShapeDtypeStruct((), dtype) for dtype in (env.dtype, jnp.int32))
-    aircraft, attitude, loads = Aircraft(*[number] * 6), Attitude(*[number] * 4), Loads(*[number] * 3)
+    aircraft, attitude, loads = (
+        Aircraft(*[number] * 6),
+        Attitude(*[number] * 4),
+        Loads(*[number] * 3),
+    )
     settings = env.rule, env.physics, env.own_airframe, env.opponent_airframe
     # A batch of environments is traced as one of its members.
     settings = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((), leaf.dtype), settings)

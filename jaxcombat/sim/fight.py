@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from jaxcombat.fusion import once
 from jaxcombat.sim.flight import (
     Aircraft,
     Airframe,
@@ -15,7 +16,6 @@ from jaxcombat.sim.flight import (
     integrate,
     settle,
 )
-from jaxcombat.sim.fusion import once
 from jaxcombat.sim.geometry import Geometry, line_of_sight, measure
 from jaxcombat.sim.rules import Rule, mirror, terminates
 
@@ -88,15 +88,21 @@ class Transition(Fight):
         return terminates(self.outcome)
 
     def swapped(self) -> "Transition":
-        return super().swapped().replace(  # type: ignore[return-value]
-            before=self.before.swapped(),
-            loads=self.opponent_loads,
-            opponent_loads=self.loads,
-            outcome=mirror(self.outcome),
+        return (
+            super()
+            .swapped()
+            .replace(  # type: ignore[return-value]
+                before=self.before.swapped(),
+                loads=self.opponent_loads,
+                opponent_loads=self.loads,
+                outcome=mirror(self.outcome),
+            )
         )
 
 
-def _fly(fight: Fight, command: Command, deviation: Aircraft | None) -> tuple[Aircraft, Loads, Array]:
+def _fly(
+    fight: Fight, command: Command, deviation: Aircraft | None
+) -> tuple[Aircraft, Loads, Array]:
     """Move own. Also returns the loads flown, and whether the aircraft is down."""
     limited = command.limited(fight.own_airframe)
     asked = once(Loads(*(jnp.asarray(load, fight.own.z.dtype) for load in limited)))
@@ -127,5 +133,9 @@ def advance(
         after.own_lock, after.opponent_lock, own_down, opponent_down, after.step
     )
     return Transition(
-        **vars(after), before=fight, loads=loads, opponent_loads=opponent_loads, outcome=once(outcome)
+        **vars(after),
+        before=fight,
+        loads=loads,
+        opponent_loads=opponent_loads,
+        outcome=once(outcome),
     )

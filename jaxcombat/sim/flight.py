@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from jaxcombat.sim.fusion import once
+from jaxcombat.fusion import once
 from jaxcombat.sim.numerics import angle_from, length, sign, sin_cos, wrap
 
 # A scalar: an array inside the simulator, though users may write a plain number.

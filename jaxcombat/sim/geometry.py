@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from jax import Array
 
+from jaxcombat.fusion import once
 from jaxcombat.sim.flight import Aircraft, Attitude
-from jaxcombat.sim.fusion import once
 from jaxcombat.sim.numerics import angle_from, length
 
 

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from jaxcombat.fusion import once
 from jaxcombat.sim.fight import Fight
-from jaxcombat.sim.fusion import once
 
 Features = dict[str, Array]
 

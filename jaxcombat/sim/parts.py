@@ -1,10 +1,11 @@
 """From what users hand in (a name, a function or an object) to a checked part of an `Env`."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
+from flax import struct
 from jax import Array
 from jax.tree_util import Partial
 
@@ -20,8 +21,18 @@ from jaxcombat.sim.snapshot import Snapshot, snapshot
 from jaxcombat.sim.starts import STARTS, FixedStart, RandomStart, as_pair
 from jaxcombat.sim.streams import Stream
 
-
 _EXAMPLE_STREAM = Stream(*[jax.ShapeDtypeStruct((), jnp.uint32)] * 2)
+
+
+class Absent(Pilot):
+    """Stands in for a user's opponent or start that a loaded run lacks, and says so if used."""
+
+    message: str = struct.field(pytree_node=False)
+
+    def init(self, key: Any) -> NoReturn:
+        raise ValueError(self.message)
+
+    __call__ = init
 
 
 def as_arrays(tree: Any, dtype: jnp.dtype, counts: tuple[str, ...] = ()) -> Any:
@@ -97,9 +108,11 @@ def as_start(start: Any, env: Env) -> Callable:
         for path, number in jax.tree.leaves_with_path(start):
             require_range(f"start{jax.tree_util.keystr(path)}", number, ends="()")
         return as_arrays(start, env.dtype)
-    if isinstance(start, Snapshot):
+    if isinstance(start, Snapshot | Absent):
         return start
-    return snapshot("start", start, lambda f, stream: as_pair(f(stream.key), env.dtype), _EXAMPLE_STREAM)[0]
+    return snapshot(
+        "start", start, lambda f, stream: as_pair(f(stream.key), env.dtype), _EXAMPLE_STREAM
+    )[0]
 
 
 def as_deviations(deviations: Any, env: Env) -> Any:
@@ -120,7 +133,7 @@ def as_pilot(pilot: Any, env: Env) -> Pilot:
         require_count("generations", pilot.generations)
     if type(pilot) in map(type, PILOTS.values()):
         return as_arrays(pilot, env.dtype)
-    if isinstance(pilot, Policy | Switch | UserPilot):
+    if isinstance(pilot, Absent | Policy | Switch | UserPilot):
         return pilot
     return _user_pilot(pilot, env)
 
@@ -151,7 +164,9 @@ def _user_pilot(pilot: Any, env: Env) -> UserPilot:
         return jax.tree.map(lambda leaf: leaf.astype(leaf.dtype), memory)  # drops weak types
 
     def act(part: Any, old: Memory, stream: Stream, fight: Fight) -> tuple[Memory, Command]:
-        new, command = part.act(old, stream.key, fight) if has_memory else ((), part(stream.key, fight))
+        new, command = (
+            part.act(old, stream.key, fight) if has_memory else ((), part(stream.key, fight))
+        )
         if not isinstance(command, Controls | Loads):
             raise TypeError(f"it must return jaxcombat.Controls, not {type(command).__name__}.")
         numbers = _named_scalars(command._asdict(), "").values()
@@ -159,5 +174,7 @@ def _user_pilot(pilot: Any, env: Env) -> UserPilot:
         return jax.tree.map(lambda a, b: jnp.asarray(a).astype(b.dtype), new, old), command
 
     traced_init, memory = snapshot("pilot", pilot, init, _EXAMPLE_STREAM)
-    traced_act, _ = snapshot("pilot", pilot, act, memory, _EXAMPLE_STREAM, example_transition(env).before)
+    traced_act, _ = snapshot(
+        "pilot", pilot, act, memory, _EXAMPLE_STREAM, example_transition(env).before
+    )
     return UserPilot(traced_init, traced_act)

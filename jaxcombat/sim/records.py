@@ -94,7 +94,9 @@ class Fights(struct.PyTreeNode):
     steps: Record | None  # None with record=False
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not (name in Record.__dataclass_fields__ or hasattr(Record, name)):
+        if name.startswith("_") or not (
+            name in Record.__dataclass_fields__ or hasattr(Record, name)
+        ):
             raise AttributeError(f"A rollout has no {name!r}.")
         if self.steps is None:
             raise AttributeError(f"{name!r} needs record=True. This rollout has .totals and .last.")
@@ -117,4 +119,6 @@ class Fights(struct.PyTreeNode):
         return Episode(self.env, own, opponent, steps)
 
     def __repr__(self) -> str:
-        return f"Fights({self.env!r}, num_envs={self.keys.shape[-2]}, record={self.steps is not None})"
+        return (
+            f"Fights({self.env!r}, num_envs={self.keys.shape[-2]}, record={self.steps is not None})"
+        )

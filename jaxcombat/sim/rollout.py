@@ -59,7 +59,9 @@ def require_room(env: Env, fights: int, recorded_steps: int = 0) -> None:
     numbers = len(env.observation_names) + len(dataclasses.fields(Record)) + 20
     step = size_in_bytes(jax.ShapeDtypeStruct((fights, numbers), env.dtype))
     # A running fight works on about as much as four records hold.
-    advice = "Use fewer fights or steps, or record=False." if recorded_steps else "Use fewer fights."
+    advice = (
+        "Use fewer fights or steps, or record=False." if recorded_steps else "Use fewer fights."
+    )
     require_memory(f"Flying {fights:,} fights", step * (recorded_steps + 4), advice)
 
 

@@ -45,7 +45,12 @@ class Rule(struct.PyTreeNode):
         return jnp.where(self.locks(geometry), counter + 1, 0)
 
     def judge(
-        self, own_lock: Array, opponent_lock: Array, own_down: Array, opponent_down: Array, step: Array
+        self,
+        own_lock: Array,
+        opponent_lock: Array,
+        own_down: Array,
+        opponent_down: Array,
+        step: Array,
     ) -> Array:
         won, lost = own_lock >= self.lock_steps, opponent_lock >= self.lock_steps
         by_rising_rank = [

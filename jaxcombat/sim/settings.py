@@ -15,7 +15,12 @@ from jaxcombat.sim.flight import INTEGRATORS, Airframe, Physics
 from jaxcombat.sim.rules import RULES, Rule
 
 # Each field of these groups is also a setting by itself. An airframe's applies to both sides.
-_GROUPS = {"rule": Rule, "physics": Physics, "own_airframe": Airframe, "opponent_airframe": Airframe}
+_GROUPS = {
+    "rule": Rule,
+    "physics": Physics,
+    "own_airframe": Airframe,
+    "opponent_airframe": Airframe,
+}
 _PARTS = {
     "start": parts.as_start,
     "opponent": parts.as_pilot,

@@ -4,7 +4,6 @@ import math
 
 import jax.numpy as jnp
 from flax import struct
-from jax import Array
 
 from jaxcombat.sim.flight import Aircraft, Number
 from jaxcombat.sim.numerics import sin_cos
@@ -35,7 +34,9 @@ class RandomStart(struct.PyTreeNode):
             speed = uniform(draw, self.min_speed, self.max_speed)
             return Aircraft(x, y, z, speed, uniform(draw + 1, -math.pi, math.pi), 0.0)
 
-        return level(0.0, 0.0, height, 4), level(distance * east, distance * north, height + above, 6)
+        return level(0.0, 0.0, height, 4), level(
+            distance * east, distance * north, height + above, 6
+        )
 
 
 class FixedStart(struct.PyTreeNode):
@@ -68,7 +69,10 @@ STARTS = {
 
 def as_pair(pair: object, dtype: jnp.dtype) -> Pair:
     """Two aircraft of scalar arrays, from two of anything with six numbers."""
-    if not hasattr(pair, "__len__") or [jnp.shape(jnp.asarray(side)) for side in pair] != [(6,)] * 2:  # type: ignore[attr-defined]
+    if (
+        not hasattr(pair, "__len__")
+        or [jnp.shape(jnp.asarray(side)) for side in pair] != [(6,)] * 2
+    ):  # type: ignore[attr-defined]
         raise ValueError(f"A start is (own, opponent), each with {', '.join(Aircraft._fields)}.")
     own, opponent = (Aircraft(*(jnp.asarray(v, dtype) for v in side)) for side in pair)  # type: ignore[attr-defined]
     return own, opponent

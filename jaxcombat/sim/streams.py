@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxcombat.sim.fusion import once
+from jaxcombat.fusion import once
 
 # Odd strides that keep a stream's draws apart from its children.
 _DRAW_STRIDE = np.uint32(0x9E3779B9)

@@ -4,7 +4,6 @@ from typing import Any
 
 import jax
 from flax import struct
-from jax import Array
 
 from jaxcombat.sim.fight import Fight
 from jaxcombat.sim.flight import Command, Loads, Number

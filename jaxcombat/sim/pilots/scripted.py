@@ -3,10 +3,10 @@
 import jax.numpy as jnp
 from jax import Array
 
+from jaxcombat.fusion import once
 from jaxcombat.sim.actions import Manoeuvre, manoeuvre
 from jaxcombat.sim.fight import Fight
 from jaxcombat.sim.flight import Loads, Number
-from jaxcombat.sim.fusion import once
 from jaxcombat.sim.numerics import length
 from jaxcombat.sim.pilots.protocol import Memory, Pilot
 from jaxcombat.sim.streams import Key, Stream

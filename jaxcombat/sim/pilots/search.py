@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from jaxcombat.fusion import map_candidates, once
 from jaxcombat.sim.actions import Manoeuvre, continuous, manoeuvre
 from jaxcombat.sim.fight import Fight
 from jaxcombat.sim.flight import Aircraft, Attitude, Loads, Number, Physics, integrate, settle
-from jaxcombat.sim.fusion import map_candidates, once
 from jaxcombat.sim.numerics import select
 from jaxcombat.sim.pilots.protocol import Memory, Pilot
 from jaxcombat.sim.streams import Key, Stream
@@ -25,7 +25,9 @@ def look_ahead(fight: Fight, loads: Loads, seconds: Number, steps: int) -> Array
         own = settle(integrate(own, attitude, loads, physics), fight.own_airframe)
         attitude = Attitude.of(own)
     course = Aircraft(*fight.opponent_attitude.direction, 0.0, 0.0, 0.0)
-    return _score(fight.moved_to(own, once(fight.opponent.plus(course, seconds * fight.opponent.speed))))
+    return _score(
+        fight.moved_to(own, once(fight.opponent.plus(course, seconds * fight.opponent.speed)))
+    )
 
 
 def _score(fight: Fight) -> Array:
@@ -89,7 +91,9 @@ class Genetic(Pilot):
 
         def gene(index: int) -> Array:
             noise = stream.uniform(draw + 2 + index, -1.0, 1.0)
-            crossed = jnp.where(stream.uniform(draw + 5 + index) < 0.5, mother[index], father[index])
+            crossed = jnp.where(
+                stream.uniform(draw + 5 + index) < 0.5, mother[index], father[index]
+            )
             mutated = jnp.clip(crossed + self.mutation * noise, -1.0, 1.0)
             # Elitism: the fittest lives on unchanged.
             bred = jnp.where(member == 0, parents[0][index], mutated)
@@ -113,7 +117,9 @@ def _pick(index: Array, options: list[Genes]) -> Genes:
 def _rank(scores: list[Array], entry: tuple[Array, Array]) -> Array:
     """How many members beat this one. Of two that tie, the earlier wins."""
     score, member = entry
-    beaten = (jnp.where(i < member, other >= score, other > score) for i, other in enumerate(scores))
+    beaten = (
+        jnp.where(i < member, other >= score, other > score) for i, other in enumerate(scores)
+    )
     return sum(beaten, jnp.int32(0))
 
 

@@ -1,5 +1,6 @@
-"""Three hints to XLA, on which the simulator's CPU speed rests. None changes a result."""
+"""Hints to XLA, on which our CPU speed rests. None changes what is computed."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -39,6 +40,19 @@ ad.deflinear2(_once, lambda cotangent, _: [cotangent])
 batching.defvectorized(_once)
 mlir.register_lowering(_once, lambda _, value: [value])
 mlir.register_lowering(_once, mlir.lower_fun(_divide_bits_by_one, False), platform="cpu")
+
+
+def outermost_jit(function: Callable, *static: str) -> Any:
+    """`jax.jit` with compiler options, which JAX allows only outside every other transformation."""
+    # XLA stops at 256-bit vectors unless it is asked. A CPU without wider ones ignores this.
+    options = {"xla_cpu_prefer_vector_width": 512} if jax.default_backend() == "cpu" else None
+    return jax.jit(function, static_argnames=static, compiler_options=options)
+
+
+def result_shapes(program: functools.partial, *arguments: Any) -> Any:
+    """`jax.eval_shape` for a partial of an `outermost_jit`, which may not be traced through."""
+    jitted: Any = program.func
+    return jitted.eval_shape(*program.args, *arguments, **program.keywords)
 
 
 def as_one_kernel(function: Callable[..., Tree], *arguments: Any) -> Tree:

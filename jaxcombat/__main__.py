@@ -1,0 +1,5 @@
+import sys
+
+from jaxcombat.cli import main
+
+sys.exit(main())

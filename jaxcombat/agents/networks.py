@@ -1,0 +1,92 @@
+"""The default networks. Each is written for one sample."""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcombat.fusion import once
+
+# Uniform, since the usual truncated normal takes a second longer to compile.
+_INITIAL = nn.initializers.lecun_uniform()
+
+
+@jax.custom_vjp
+def _product(inputs: Array, kernel: Array) -> Array:
+    return inputs @ kernel
+
+
+def _product_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
+    inputs, kernel = saved
+    rows, row_cotangents = (array.reshape(-1, array.shape[-1]) for array in (inputs, cotangent))
+    return cotangent @ kernel.T, once(rows.T) @ row_cotangents
+
+
+_product.defvjp(lambda *saved: (_product(*saved), saved), _product_backward)
+
+
+def _dense(size: int, name: str) -> nn.Dense:
+    return nn.Dense(
+        size,
+        kernel_init=_INITIAL,
+        name=name,
+        dot_general=lambda x, kernel, *_, **__: _product(x, kernel),
+    )
+
+
+class MLP(nn.Module):
+    outputs: int
+    hidden_sizes: tuple[int, ...] = (128, 128)
+
+    @nn.compact
+    def __call__(self, features: Array) -> Array:
+        for index, size in enumerate(self.hidden_sizes):
+            layer = _dense(size, name=f"hidden_{index}")
+            features = nn.relu(layer(features))
+        return _dense(self.outputs, name="output")(features)
+
+
+class Critic(nn.Module):
+    hidden_sizes: tuple[int, ...] = (128, 128)
+
+    @nn.compact
+    def __call__(self, features: Array, action: Array) -> Array:
+        return MLP(1, self.hidden_sizes, name="layers")(jnp.concatenate([features, action], -1))
+
+
+class Recurrent(NamedTuple):
+    cell: Array  # [..., size]
+    hidden: Array  # [..., size]
+
+
+class LSTM(nn.Module):
+    """An LSTM over a sequence. With size 0 it has no weights, no state and no cost.
+
+    Flax's cell multiplies by the input weights once per step. Here one product serves all steps.
+    """
+
+    size: int
+
+    def blank(self, *batch: int) -> Recurrent:
+        return Recurrent(*jnp.zeros((2, *batch, self.size), jnp.float32))
+
+    @nn.compact
+    def __call__(self, state: Recurrent, inputs: Array) -> tuple[Recurrent, Array]:
+        """From inputs [time, ..., features], the last state and outputs [time, ..., size]."""
+        if self.size == 0:
+            return state, inputs[..., :0]
+        drives = _dense(4 * self.size, name="input")(inputs)
+        feedback = self.param("feedback", _INITIAL, (self.size, 4 * self.size))
+
+        def step(state: Recurrent, drive: Array) -> tuple[Recurrent, Array]:
+            admit, keep, emit, candidate = jnp.split(
+                drive + _product(state.hidden, feedback), 4, axis=-1
+            )
+            # The 1 makes a new network remember by default.
+            cell = nn.sigmoid(keep + 1) * state.cell + nn.sigmoid(admit) * jnp.tanh(candidate)
+            hidden = nn.sigmoid(emit) * jnp.tanh(cell)
+            return Recurrent(cell, hidden), hidden
+
+        return jax.lax.scan(step, state, drives)

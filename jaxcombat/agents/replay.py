@@ -1,0 +1,54 @@
+"""A replay buffer that stays on the device and gives windows of consecutive steps."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from jaxcombat.agents.protocol import Experience
+
+
+class Windows(struct.PyTreeNode):
+    steps: Experience  # [length, count, ...]
+    valid: Array  # [length, count] bool; false after an episode's last step
+    extras: Any  # [count, ...], as stored with each window's first step
+
+
+class Replay(struct.PyTreeNode):
+    """A ring of rows. Each row holds one step of every environment."""
+
+    steps: Experience  # [rows, num_envs, ...]
+    extras: Any  # [rows, num_envs, ...], such as recurrent states
+    written: Array  # [] int32, rows ever added
+
+    @classmethod
+    def empty(cls, rows: int, example: Experience, extras: Any = ()) -> "Replay":
+        def ring(row: Array) -> Array:
+            return jnp.zeros((rows, *row.shape), row.dtype)
+
+        return cls(*jax.tree.map(ring, (example, extras)), jnp.int32(0))
+
+    def add(self, experience: Experience, extras: Any = ()) -> "Replay":
+        head = self.written % len(self.steps.reward)
+
+        def write(ring: Array, row: Array) -> Array:
+            return jax.lax.dynamic_update_index_in_dim(ring, row.astype(ring.dtype), head, 0)
+
+        rings = jax.tree.map(write, (self.steps, self.extras), (experience, extras))
+        return Replay(*rings, self.written + 1)
+
+    def sample(self, key: Array, count: int, length: int = 1) -> Windows:
+        """Uniformly drawn windows. At least `length` rows must have been added."""
+        rows, num_envs = self.steps.reward.shape
+        oldest = jnp.maximum(self.written - rows, 0)
+        # Counted in rows ever written, a window cannot cross the write head.
+        choices = jnp.stack([self.written - oldest - length + 1, num_envs]).astype(jnp.uint32)
+        draws = jax.random.bits(key, (2, count), jnp.uint32) % choices[:, None]
+        age, env = draws.astype(jnp.int32)
+        row = (oldest + age + jnp.arange(length)[:, None]) % rows
+        steps = jax.tree.map(lambda ring: ring[row, env], self.steps)
+        endings_before = jnp.cumsum(steps.done, axis=0) - steps.done
+        extras = jax.tree.map(lambda ring: ring[row[0], env], self.extras)
+        return Windows(steps, endings_before == 0, extras)

@@ -1,0 +1,295 @@
+"""TD3 with an LSTM in front of the actor and of the critics (Zhou et al., Eq. 15 to 21).
+
+Feed-forward TD3 is the same code with `memory_size=0`.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from flax import struct
+from jax import Array
+
+from jaxcombat.agents.networks import LSTM, MLP, Critic, Recurrent
+from jaxcombat.agents.off_policy import OffPolicy, static
+from jaxcombat.agents.protocol import Experience, Metrics, Task
+from jaxcombat.agents.replay import Replay, Windows
+from jaxcombat.checks import require_count, require_range
+
+Weights = dict[str, Any]  # {"lstm": ..., "head": ...}
+
+
+def _features(
+    lstm: LSTM, weights: Weights, state: Recurrent, obs: Array, last_action: Array
+) -> tuple[Recurrent, Array]:
+    """What a head sees at each time: the LSTM's summary, and the observation on a skip path."""
+    history = jnp.concatenate([obs, last_action], -1).astype(state.cell.dtype)
+    state, summary = lstm.apply({"params": weights["lstm"]}, state, history)
+    return state, jnp.concatenate([obs.astype(summary.dtype), summary], -1)
+
+
+def _rows(head: nn.Module, weights: Any, *inputs: Array) -> Array:
+    """Apply a network that was written for one sample over any leading axes."""
+    batch = inputs[0].shape[:-1]
+    flat = (array.reshape(-1, array.shape[-1]) for array in inputs)
+    return head.apply({"params": weights}, *flat).reshape(*batch, -1)
+
+
+class Actor(struct.PyTreeNode):
+    """The trained controller."""
+
+    weights: Weights
+    lstm: LSTM = struct.field(pytree_node=False)
+    head: nn.Module = struct.field(pytree_node=False)
+    action_size: int = struct.field(pytree_node=False)
+
+    def initial_memory(self) -> tuple[Recurrent, Array]:
+        return self.lstm.blank(), jnp.zeros(self.action_size, jnp.float32)
+
+    def step(self, memory: tuple[Recurrent, Array], obs: Array) -> tuple[Any, Array]:
+        state, features = _features(self.lstm, self.weights, memory[0], obs[None], memory[1][None])
+        action = jnp.tanh(_rows(self.head, self.weights["head"], features[0]))
+        return (state, action.astype(jnp.float32)), action
+
+
+class Memory(NamedTuple):
+    """Each environment's recurrent state before a step. Training windows start from it."""
+
+    actor: Recurrent
+    critic: Recurrent
+    last_action: Array  # [num_envs, action_size]
+
+
+class Network(struct.PyTreeNode):
+    online: Weights
+    target: Weights  # follows `online` slowly
+    optimizer_state: Any
+
+
+class Learner(struct.PyTreeNode):
+    actor: Network
+    critic: Network  # one LSTM and two heads
+    updates: Array  # [] int32
+    actor_loss: Array  # [], of the latest actor update
+
+
+class TD3State(struct.PyTreeNode):
+    learner: Learner
+    replay: Replay
+    memory: Memory
+    next_memory: Memory  # set by `act`; `update` stores `memory` and then moves on to this
+
+
+class TD3(OffPolicy):
+    """`actor` maps features to unbounded numbers, which TD3 squashes with tanh. `critic` maps
+    (features, action) to one number. Both are Flax modules, written for one sample.
+    """
+
+    learning_rate: float = 1e-3  # of the default optimiser, Adam
+    exploration_noise: float = 0.3
+    target_noise: float = 0.2
+    target_noise_clip: float = 0.5
+    target_rate: float = 0.02  # τ
+    saturation_penalty: float = 3e-4  # ours: keeps tanh where it still has a gradient
+    trace_decay: float = 0.0
+    policy_delay: int = static(2)
+    memory_size: int = static(32)
+    window: int = static(None)  # consecutive steps per training sequence
+    hidden_sizes: tuple[int, ...] = static((128, 128))  # of the default actor and critic
+    actor: nn.Module | None = static(None)
+    critic: nn.Module | None = static(None)
+    optimizer: optax.GradientTransformation | None = static(None)
+
+    def configure(self, task: Task) -> "TD3":
+        if task.actions != "continuous":
+            raise ValueError(
+                f"TD3 needs actions='continuous', but the scenario has actions={task.actions!r}. "
+                "Pass actions='continuous' to make, or train 'dqn' on manoeuvres."
+            )
+        for name in (
+            "exploration_noise",
+            "target_noise",
+            "target_noise_clip",
+            "saturation_penalty",
+        ):
+            require_range(name, getattr(self, name), 0)
+        require_range("learning_rate", self.learning_rate, 0, ends="()")
+        require_range("target_rate", self.target_rate, 0, 1, "(]")
+        require_count("policy_delay", self.policy_delay)
+        require_count("memory_size", self.memory_size, 0)
+        for size in self.hidden_sizes:
+            require_count("Each of hidden_sizes", size)
+        window = (8 if self.memory_size else 1) if self.window is None else self.window
+        require_count("window", window)
+        agent = self.replace(window=window, hidden_sizes=tuple(self.hidden_sizes)).sized(
+            task,
+            window,
+            batch_size=max(256, min(task.num_envs, 4096)),
+            buffer_size=max(2**18, 512 * task.num_envs),
+            warmup_steps=max(2**12, 32 * task.num_envs),
+        )
+        require_range("batch_size", agent.batch_size, window, hint="It must hold a whole window.")
+        return agent
+
+    def init(self, key: Array, task: Task) -> TD3State:
+        keys = jax.random.split(key, 5)
+        history = jnp.zeros((1, task.observation_size + task.action_size), jnp.float32)
+        features = jnp.zeros(task.observation_size + self.memory_size, jnp.float32)
+        action = jnp.zeros(task.action_size, jnp.float32)
+
+        def network(key: Array, head: Any) -> Network:
+            lstm = self._lstm.init(key, self._lstm.blank(), history).get("params", {})
+            weights = {"lstm": lstm, "head": head}
+            return Network(weights, weights, self._optimizer.init(weights))
+
+        actor = _init_head("actor", self._actor(action.size), action.size, keys[0], features)
+        critics = [
+            _init_head("critic", self._critic, 1, key, features, action) for key in keys[1:3]
+        ]
+        learner = Learner(
+            network(keys[3], actor), network(keys[4], critics), jnp.int32(0), jnp.float32(0)
+        )
+        blank = self._lstm.blank(task.num_envs)
+        memory = Memory(blank, blank, jnp.zeros((task.num_envs, task.action_size), jnp.float32))
+        return TD3State(
+            learner, Replay.empty(self.rows(task), task.blank(), memory), memory, memory
+        )
+
+    def act(self, state: TD3State, key: Array, obs: Array) -> tuple[TD3State, Array]:
+        learner, memory = state.learner, state.memory
+        inputs = obs[None], memory.last_action[None]
+        actor_state, features = _features(self._lstm, learner.actor.online, memory.actor, *inputs)
+        # The critics only watch, so that their state can be stored too.
+        critic_state, _ = _features(self._lstm, learner.critic.online, memory.critic, *inputs)
+        action = jnp.tanh(self._drive(learner.actor.online, features[0], memory.last_action))
+        noise = jax.random.normal(key, action.shape, action.dtype)
+        is_warm = self.is_warm(state.replay, self.window)
+        action = jnp.where(is_warm, action + self.exploration_noise * noise, 0.6 * noise)
+        action = jnp.clip(action, -1, 1).astype(jnp.float32)
+        return state.replace(next_memory=Memory(actor_state, critic_state, action)), action
+
+    def update(
+        self, state: TD3State, key: Array, experience: Experience
+    ) -> tuple[TD3State, Metrics]:
+        replay = state.replay.add(experience, state.memory)
+        memory = jax.tree.map(
+            lambda m: jnp.where(experience.done[:, None], 0, m), state.next_memory
+        )
+        learn = functools.partial(self._learn, replay)
+        learner, metrics = self.repeat(learn, state.learner, key, self.is_warm(replay, self.window))
+        return TD3State(learner, replay, memory, memory), metrics
+
+    def policy(self, state: TD3State) -> Actor:
+        # The target network is a running mean of the actor, and flies more steadily.
+        action_size = state.memory.last_action.shape[-1]
+        return Actor(state.learner.actor.target, self._lstm, self._actor(action_size), action_size)
+
+    def _learn(self, replay: Replay, learner: Learner, key: Array) -> tuple[Learner, Metrics]:
+        sample_key, noise_key = jax.random.split(key)
+        windows = replay.sample(sample_key, self.batch_size // self.window, self.window)
+        targets = self._targets(learner, windows, noise_key)
+        (loss, (features, value)), gradient = jax.value_and_grad(self._critic_loss, has_aux=True)(
+            learner.critic.online, windows, targets
+        )
+        learner = learner.replace(
+            critic=self._descend(learner.critic, gradient), updates=learner.updates + 1
+        )
+        learner = jax.lax.cond(
+            learner.updates % self.policy_delay == 0,
+            lambda: self._improve_actor(learner, windows, features),
+            lambda: learner,
+        )
+        return learner, {"critic_loss": loss, "actor_loss": learner.actor_loss, "value": value}
+
+    def _targets(self, learner: Learner, windows: Windows, key: Array) -> Array:
+        """Eq. 15 and 16. Only a termination stops the bootstrap: a timeout does not."""
+        actor, critic, steps = learner.actor.target, learner.critic.target, windows.steps
+        actor_features = self._unroll(actor, windows.extras.actor, windows, 1)
+        critic_features = self._unroll(critic, windows.extras.critic, windows, 1)
+        action = jnp.tanh(self._drive(actor, actor_features, steps.action))
+        noise = self.target_noise * jax.random.normal(key, action.shape, action.dtype)
+        noise = jnp.clip(noise, -self.target_noise_clip, self.target_noise_clip)
+        action = jnp.clip(action + noise, -1, 1)
+        value = jnp.minimum(
+            *(self._value(head, critic_features, action) for head in critic["head"])
+        )
+        result, later = [], value[-1]
+        for t in reversed(range(self.window)):
+            mix = jnp.where(
+                steps.done[t], value[t], value[t] + self.trace_decay * (later - value[t])
+            )
+            later = self.reward_scale * steps.reward[t] + jnp.where(
+                steps.terminated[t], 0, self.discount * mix
+            )
+            result.append(later)
+        return jnp.stack(result[::-1])
+
+    def _critic_loss(self, critic: Weights, windows: Windows, targets: Array) -> tuple[Array, Any]:
+        """Eq. 17 and 18. The scored action enters only the heads, so one unroll serves all steps."""
+        features = self._unroll(critic, windows.extras.critic, windows, 0)
+        values = [self._value(head, features, windows.steps.action) for head in critic["head"]]
+        loss = jnp.mean(sum((value - targets) ** 2 for value in values), where=windows.valid)
+        return loss, (features, jnp.mean(values[0], where=windows.valid))
+
+    def _improve_actor(self, learner: Learner, windows: Windows, critic_features: Array) -> Learner:
+        """Eq. 19 to 21."""
+
+        def loss(actor: Weights) -> Array:
+            features = self._unroll(actor, windows.extras.actor, windows, 0)
+            drive = self._drive(actor, features, windows.steps.action)
+            value = self._value(learner.critic.online["head"][0], critic_features, jnp.tanh(drive))
+            penalty = self.saturation_penalty * jnp.mean(drive**2, axis=-1)
+            return jnp.mean(penalty - value, where=windows.valid)
+
+        value, gradient = jax.value_and_grad(loss)(learner.actor.online)
+        actor, critic = map(self._follow, (self._descend(learner.actor, gradient), learner.critic))
+        return learner.replace(actor=actor, critic=critic, actor_loss=value.astype(jnp.float32))
+
+    def _unroll(self, weights: Weights, state: Recurrent, windows: Windows, ahead: int) -> Array:
+        """Features at each step of the windows, or at the step after (`ahead=1`)."""
+        steps, end = windows.steps, self.window + ahead
+        obs = jnp.concatenate([steps.obs[:1], steps.next_obs])[:end]
+        last_action = jnp.concatenate([windows.extras.last_action[None], steps.action])[:end]
+        return _features(self._lstm, weights, state, obs, last_action)[1][ahead:]
+
+    def _drive(self, actor: Weights, features: Array, like: Array) -> Array:
+        """The action before tanh."""
+        return _rows(self._actor(like.shape[-1]), actor["head"], features)
+
+    def _value(self, head: Any, features: Array, action: Array) -> Array:
+        return _rows(self._critic, head, features, action)[..., 0]
+
+    def _descend(self, network: Network, gradient: Weights) -> Network:
+        change, state = self._optimizer.update(gradient, network.optimizer_state, network.online)
+        return Network(optax.apply_updates(network.online, change), network.target, state)
+
+    def _follow(self, network: Network) -> Network:
+        target = optax.incremental_update(network.online, network.target, self.target_rate)
+        return network.replace(target=optax.tree.cast_like(target, network.target))
+
+    @property
+    def _lstm(self) -> LSTM:
+        return LSTM(self.memory_size)
+
+    def _actor(self, action_size: int) -> nn.Module:
+        return self.actor or MLP(action_size, self.hidden_sizes)
+
+    @property
+    def _critic(self) -> nn.Module:
+        return self.critic or Critic(self.hidden_sizes)
+
+    @property
+    def _optimizer(self) -> optax.GradientTransformation:
+        return self.optimizer or optax.adam(self.learning_rate)
+
+
+def _init_head(role: str, head: nn.Module, outputs: int, key: Array, *inputs: Array) -> Any:
+    output, variables = head.init_with_output(key, *inputs)
+    if jnp.size(output) != outputs:
+        raise ValueError(
+            f"The {role} must return {outputs} numbers, not shape {jnp.shape(output)}."
+        )
+    return variables["params"]

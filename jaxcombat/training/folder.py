@@ -1,0 +1,146 @@
+"""A run's files. Each is written whole or not at all, and none can hold code."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcombat.training.describe import Arrays
+from jaxcombat.training.metrics import Row
+
+FORMAT = 1
+
+SETTINGS, METRICS = "run.json", "metrics.jsonl"
+ARRAYS, POLICY, CHECKPOINT = "arrays.npz", "policy.npz", "checkpoint.npz"
+_PARTIAL = ".partial"
+
+
+@dataclasses.dataclass(frozen=True)
+class Folder:
+    path: Path
+
+    def has(self, name: str) -> bool:
+        return (self.path / name).is_file()
+
+    def require_vacant(self) -> None:
+        """Refuse a place that holds anything but the remains of a first save."""
+        if self.path.exists() and (
+            not self.path.is_dir()
+            or any(entry.name != SETTINGS + _PARTIAL for entry in self.path.iterdir())
+        ):
+            raise FileExistsError(
+                f"{self.path} exists and is not a jaxcombat run. Choose a new or empty folder."
+            )
+
+    def read_settings(self) -> dict[str, Any]:
+        if not self.has(SETTINGS):
+            raise FileNotFoundError(f"{self.path} is not a jaxcombat run: it has no {SETTINGS}.")
+        with self._reading(SETTINGS) as path:
+            settings = json.loads(path.read_bytes())
+            version = int(settings["jaxcombat_format"])
+        if version > FORMAT:
+            raise ValueError(
+                f"{self.path} has format {version}, but this jaxcombat reads up to {FORMAT}. "
+                "Upgrade jaxcombat."
+            )
+        return settings
+
+    def write_settings(self, settings: dict[str, Any]) -> None:
+        text = json.dumps({"jaxcombat_format": FORMAT, **settings}, indent=2, allow_nan=False)
+        with self._writing(SETTINGS) as file:
+            file.write(f"{text}\n".encode())
+
+    def read_metrics(self) -> list[Row]:
+        if not self.has(METRICS):
+            return []
+        with self._reading(METRICS) as path:
+            *lines, last = path.read_bytes().split(b"\n")
+            # A kill may have cut the last line short.
+            with contextlib.suppress(ValueError):
+                lines.append(json.dumps(json.loads(last)).encode())
+            return [json.loads(line) for line in lines if line.strip()]
+
+    def write_metrics(self, rows: list[Row]) -> None:
+        with self._writing(METRICS) as file:
+            file.writelines(map(_line, rows))
+
+    def append_metrics(self, row: Row) -> None:
+        with (self.path / METRICS).open("ab") as file:
+            file.write(_line(row))
+
+    def read_arrays(self, name: str) -> Arrays:
+        with self._reading(name) as path, np.load(path, allow_pickle=False) as archive:
+            return dict(archive)
+
+    def write_arrays(self, name: str, arrays: Arrays) -> None:
+        with self._writing(name) as file:
+            np.savez(file, allow_pickle=False, **arrays)
+
+    def write_tree(self, name: str, tree: Any) -> None:
+        leaves = jax.tree.leaves_with_path(tree)
+        self.write_arrays(name, {_name(path): _plain(leaf) for path, leaf in leaves})
+
+    def read_tree(self, name: str, like: Any) -> Any:
+        """The stored pytree, which must have exactly the names and shapes of `like`."""
+        stored = self.read_arrays(name)
+        expected = jax.eval_shape(lambda tree: jax.tree.map(_plain, tree), like)
+        shapes = {_name(path): leaf.shape for path, leaf in jax.tree.leaves_with_path(expected)}
+        for key in shapes | stored:
+            found = stored[key].shape if key in stored else "missing"
+            if found != shapes.get(key):
+                raise ValueError(
+                    f"{self.path / name} does not fit this agent: {key} is {found} in the file "
+                    f"and {shapes.get(key, 'missing')} in the agent."
+                )
+        return jax.tree.map_with_path(lambda path, leaf: _restore(stored[_name(path)], leaf), like)
+
+    @contextlib.contextmanager
+    def _reading(self, name: str) -> Iterator[Path]:
+        try:
+            yield self.path / name
+        except (EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
+            raise ValueError(
+                f"{self.path / name} is damaged or not jaxcombat's: {error}"
+            ) from error
+
+    @contextlib.contextmanager
+    def _writing(self, name: str) -> Iterator[IO[bytes]]:
+        """The old file stays in place until the new one is safely on disk."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        partial = self.path / (name + _PARTIAL)
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(self.path / name)
+
+
+def _line(row: Row) -> bytes:
+    return f"{json.dumps(row, allow_nan=False)}\n".encode()
+
+
+def _name(path: tuple) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator="/")
+
+
+def _is_key(leaf: Any) -> bool:
+    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _plain(leaf: Any) -> Any:
+    """An array of a type that NumPy's format has, which keys and bfloat16 are not."""
+    if _is_key(leaf):
+        return jax.random.key_data(leaf)
+    return leaf.astype(jnp.float32) if leaf.dtype == jnp.bfloat16 else leaf
+
+
+def _restore(array: np.ndarray, like: Any) -> jax.Array:
+    return jax.random.wrap_key_data(array) if _is_key(like) else jnp.asarray(array, like.dtype)

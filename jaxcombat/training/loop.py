@@ -1,0 +1,117 @@
+"""Training as two pure functions, `init` and `chunk`. Both can be vmapped over seeds."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from jaxcombat.agents.protocol import Agent, Experience, Task
+from jaxcombat.fusion import as_one_kernel
+from jaxcombat.sim.env import Env, State
+from jaxcombat.sim.rules import ENDINGS
+
+# Replaces leaves of the environment, from (env, the agent's state, iteration), before each step.
+Hook = Callable[[Env, Any, Array], Env]
+
+
+class TrainState(struct.PyTreeNode):
+    """Everything that training changes. A checkpoint is this and nothing else."""
+
+    agent: Any
+    env: Env
+    fights: State  # [num_envs]
+    obs: Array  # [num_envs, features]
+    returns: Array  # [num_envs, 2], own and the opponent's, so far in each episode
+    iteration: Array  # [] int32; in one iteration every fight takes one step
+    key: Array  # [2] uint32; never changes, since each iteration folds its number in
+
+
+class Tally(struct.PyTreeNode):
+    """Sums over a chunk."""
+
+    outcomes: Array  # [6] int32, episodes by ending
+    returns: Array  # [2], of those episodes
+    terms: dict[str, Array]  # of the mean over fights
+    learning: dict[str, Array]  # the agent's metrics, weighted by its updates
+    updates: Array  # [] int32
+    inputs: Array  # [features], of the mean observation; not finite if any was not
+
+
+def task_of(env: Env, num_envs: int) -> Task:
+    space = env.action_space
+    return Task(num_envs, len(env.observation_names), space.size, space.discrete, space.name)
+
+
+def init(agent: Agent, env: Env, key: Array, num_envs: int) -> TrainState:
+    agent_key, fight_key, loop_key = jax.random.split(key, 3)
+    keys = jax.random.key_data(jax.random.split(fight_key, num_envs))
+    fights, obs = as_one_kernel(jax.vmap(_begin, (None, 0)), env, keys)
+    returns = jnp.zeros((num_envs, 2), env.dtype)
+    learner = agent.init(agent_key, task_of(env, num_envs))
+    # Strong types, or the first chunk would compile apart from the later ones.
+    learner = jax.tree.map(lambda leaf: jnp.asarray(leaf).astype(jnp.asarray(leaf).dtype), learner)
+    return TrainState(
+        learner, env, fights, obs, returns, jnp.int32(0), jax.random.key_data(loop_key)
+    )
+
+
+def chunk(
+    agent: Agent, hook: Hook | None, state: TrainState, iterations: Array
+) -> tuple[TrainState, Tally]:
+    """Act, store and learn for some iterations. How a run is cut into chunks changes nothing."""
+    iterate = jax.jit(lambda state: _iterate(agent, hook, state))  # traced once, used twice
+
+    def add_one(_: Array, carry: tuple[TrainState, Tally]) -> tuple[TrainState, Tally]:
+        state, tally = iterate(carry[0])
+        return state, jax.tree.map(jnp.add, carry[1], tally)
+
+    zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(iterate, state)[1])
+    return jax.lax.fori_loop(0, iterations, add_one, (state, zero))
+
+
+def _begin(env: Env, key: Array) -> tuple[State, Array]:
+    state = env.begin(key)
+    return state, env.observe(state)
+
+
+def _step(env: Env, state: State, action: Array) -> tuple:
+    fight = env.view(state)
+    state, transition = env.play(state, fight, env.action_space.decode(action, fight))
+    timestep = env.timestep(transition)
+    state = env.restart(state, timestep.done)
+    return state, env.observe(state), timestep, env.score(transition.swapped())[0]
+
+
+def _iterate(agent: Agent, hook: Hook | None, state: TrainState) -> tuple[TrainState, Tally]:
+    env = state.env if hook is None else hook(state.env, state.agent, state.iteration)
+    key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.iteration)
+    act_key, update_key = jax.random.split(key)
+
+    learner, action = agent.act(state.agent, act_key, state.obs)
+    step_all = jax.vmap(_step, (None, 0, 0))
+    fights, obs, timestep, opponent_reward = as_one_kernel(step_all, env, state.fights, action)
+    experience = Experience(
+        state.obs, action, timestep.reward, timestep.obs, timestep.terminated, timestep.truncated
+    )
+    learner, metrics = agent.update(learner, update_key, experience)
+
+    returns = state.returns + jnp.stack([timestep.reward, opponent_reward], axis=1)
+    done = timestep.done[:, None]
+    updates = jnp.asarray(metrics.get("updates", 1), jnp.int32)
+    tally = Tally(
+        outcomes=jnp.sum(timestep.outcome[:, None] == jnp.array(ENDINGS), 0, jnp.int32),
+        returns=jnp.sum(returns, 0, where=done),
+        terms=jax.tree.map(jnp.mean, timestep.terms),
+        learning={
+            name: jnp.where(updates > 0, updates * jnp.mean(value), 0.0)
+            for name, value in metrics.items()
+            if name != "updates"
+        },
+        updates=updates,
+        inputs=jnp.mean(timestep.obs, 0),
+    )
+    returns = jnp.where(done, 0, returns)
+    return TrainState(learner, env, fights, obs, returns, state.iteration + 1, state.key), tally

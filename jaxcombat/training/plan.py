@@ -1,0 +1,120 @@
+"""From the arguments of `train` to a complete, checked plan."""
+
+import dataclasses
+from typing import Any
+
+import jax
+
+from jaxcombat.agents.protocol import Agent, Task
+from jaxcombat.checks import look_up, require_count, require_known, require_range
+from jaxcombat.sim.env import Env
+from jaxcombat.training import presets
+from jaxcombat.training.curriculum import Curriculum
+from jaxcombat.training.loop import Hook, task_of
+
+
+@dataclasses.dataclass(frozen=True)
+class Schedule:
+    """The loop's settings. Steps count every fight's, and are rounded up to whole iterations."""
+
+    steps: int
+    """Fight-steps to train for, in all."""
+    num_envs: int
+    """Fights flown side by side."""
+    log_every: int
+    """Steps between rows of metrics."""
+    evaluate_every: int
+    """Steps between evaluations without exploration noise."""
+    evaluation_episodes: int
+    """Episodes in each of those."""
+    curriculum_steps: int
+    """Steps against `expert` before the scenario's own opponent."""
+    checkpoint_seconds: float
+    """Seconds between checkpoints."""
+
+    def iterations(self, steps: int) -> int:
+        return -(-steps // self.num_envs)
+
+
+SCHEDULE_SETTINGS = tuple(field.name for field in dataclasses.fields(Schedule))
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """All that decides the result of a run."""
+
+    agent: Agent
+    env: Env
+    seed: int
+    schedule: Schedule
+    hook: Hook | None = None
+
+    @property
+    def task(self) -> Task:
+        return task_of(self.env, self.schedule.num_envs)
+
+    def staged(self) -> tuple[Hook | None, Env]:
+        """The hook and the environment that training uses. Evaluation uses `env` itself."""
+        if not self.schedule.curriculum_steps:
+            return self.hook, self.env
+        return Curriculum.before(self.env, self.schedule.iterations(self.schedule.curriculum_steps))
+
+
+def make_plan(agent: Any, env: Env, seed: int, settings: dict[str, Any]) -> Plan:
+    if not isinstance(env, Env):
+        raise TypeError(f"env must come from jaxcombat.make, but is {env!r}.")
+    require_count("seed", seed, 0, 2**32 - 1)
+    agent = look_up("learner", agent, presets.AGENTS) if isinstance(agent, str) else agent
+    _require_protocol(agent)
+    fields = dataclasses.fields(agent) if dataclasses.is_dataclass(agent) else ()
+    own_names = [field.name for field in fields if field.name not in SCHEDULE_SETTINGS]
+    for name in settings:
+        require_known("setting", name, [*own_names, *SCHEDULE_SETTINGS, "preset", "hook"])
+    if "preset" in settings:
+        settings = presets.named(agent, settings["preset"]) | settings
+
+    if changes := {name: settings[name] for name in own_names if name in settings}:
+        agent = dataclasses.replace(agent, **changes)
+    schedule = _schedule(agent, env, settings)
+    if hasattr(agent, "configure"):
+        agent = agent.configure(task_of(env, schedule.num_envs))
+    return Plan(agent, env, int(seed), schedule, settings.get("hook"))
+
+
+def _require_protocol(agent: Any) -> None:
+    if isinstance(agent, type):
+        raise TypeError(f"Pass an instance of the agent, as in {agent.__name__}().")
+    if missing := [
+        name for name in ("init", "act", "update", "policy") if not hasattr(agent, name)
+    ]:
+        raise TypeError(
+            f"An agent is one of {list(presets.AGENTS)} or has init, act, update and policy. "
+            f"This {type(agent).__name__} lacks {', '.join(missing)}."
+        )
+
+
+def _schedule(agent: Any, env: Env, settings: dict[str, Any]) -> Schedule:
+    num_envs = settings.get("num_envs", presets.num_envs(agent, jax.default_backend()))
+    require_count("num_envs", num_envs)
+    iterations, curriculum = presets.iterations(agent, env)
+    if "steps" in settings:  # checked before it is used below
+        require_count("steps", settings["steps"], 1, num_envs * (2**31 - 1))
+    defaults = {
+        "steps": iterations * num_envs,
+        "num_envs": num_envs,
+        "log_every": 500 * num_envs,
+        "evaluate_every": 1000 * num_envs,
+        "evaluation_episodes": 512,
+        "curriculum_steps": 0 if "hook" in settings else curriculum * num_envs,
+        "checkpoint_seconds": 60.0,
+    }
+    schedule = Schedule(**{name: settings.get(name, value) for name, value in defaults.items()})
+    for name in ("log_every", "evaluate_every", "evaluation_episodes"):
+        require_count(name, getattr(schedule, name), 1, num_envs * (2**31 - 1))
+    require_count("curriculum_steps", schedule.curriculum_steps, 0, num_envs * (2**31 - 1))
+    require_range("checkpoint_seconds", schedule.checkpoint_seconds, 0, ends="[]")
+    if schedule.curriculum_steps and "hook" in settings:
+        raise ValueError(
+            "The curriculum is itself a hook. Pass hook or curriculum_steps, not both."
+        )
+    return schedule

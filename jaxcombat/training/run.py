@@ -1,0 +1,209 @@
+"""`train`, `load`, and the run that both return."""
+
+import dataclasses
+import functools
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from jaxcombat.checks import require_count, require_known
+from jaxcombat.sim.env import Env
+from jaxcombat.sim.pilots import Policy
+from jaxcombat.training import storage
+from jaxcombat.training.folder import CHECKPOINT, POLICY, SETTINGS, Folder
+from jaxcombat.training.metrics import Row
+from jaxcombat.training.plan import Plan, make_plan
+from jaxcombat.training.progress import Progress
+from jaxcombat.training.trainer import Checkpoint, Trainer, controller_shapes
+
+Place = str | os.PathLike
+Callback = Callable[[Row], object]
+
+
+class TrainingDiverged(FloatingPointError):
+    """Training met a NaN. `run` is the last good state, which is also what its folder holds."""
+
+    def __init__(self, message: str, run: "Run") -> None:
+        super().__init__(message)
+        self.run = run
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class Run:
+    plan: Plan
+    policy: Policy  # the one with the best return in training's own evaluations
+    metrics: list[Row]
+    path: Path | None = None
+    checkpoint: Checkpoint | None = None  # None after `load`, which leaves it on disk
+    absent: tuple[str, ...] = ()  # the user's code that `load` was not given
+
+    @property
+    def env(self) -> Env:
+        return self.plan.env
+
+    @property
+    def steps(self) -> int:
+        return self.metrics[-1]["steps"] if self.metrics else 0
+
+    @property
+    def finished(self) -> bool:
+        """False if Ctrl-C or a NaN stopped it early."""
+        return self.steps >= self.plan.schedule.steps
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What run.json records."""
+        return storage.describe(self.plan)[0]
+
+    @functools.cached_property
+    def last_policy(self) -> Policy:
+        trainer = Trainer(self.plan)
+        return trainer.policy(trainer.controller(self._whole(trainer).state))
+
+    def resume(
+        self, steps: int | None = None, progress: bool = True, callback: Callback | None = None
+    ) -> "Run":
+        """Go on to the planned end, or to `steps` in all."""
+        self._require_all_code()
+        if steps is not None:
+            require_count("steps", steps, 1, self.plan.schedule.num_envs * (2**31 - 1))
+        schedule = dataclasses.replace(self.plan.schedule, steps=steps or self.plan.schedule.steps)
+        trainer = Trainer(dataclasses.replace(self.plan, schedule=schedule))
+        trainer.check()
+        if self.path is not None:
+            return _fly(trainer, _open(trainer, self.path), progress, callback)
+        return _fly(trainer, dataclasses.replace(self, plan=trainer.plan), progress, callback)
+
+    def save(self, path: Place) -> "Run":
+        """Write the run to a new or empty folder. Returns the run that lives there."""
+        self._require_all_code()
+        folder = _folder(path)
+        if folder.has(SETTINGS):
+            raise FileExistsError(f"{folder.path} already holds a run. Choose a new folder.")
+        checkpoint = self._whole(Trainer(self.plan))
+        storage.claim(folder, self.plan)
+        folder.write_metrics(self.metrics)
+        run = dataclasses.replace(self, path=folder.path, checkpoint=checkpoint)
+        _store(run)
+        return run
+
+    def _whole(self, trainer: Trainer) -> Checkpoint:
+        return self.checkpoint or _folder(self.path or "").read_tree(CHECKPOINT, trainer.shapes)
+
+    def _require_all_code(self) -> None:
+        if self.absent:
+            arguments = ", ".join(f"{name}=..." for name in self.absent)
+            raise ValueError(f"This needs your code back: use jaxcombat.load(path, {arguments}).")
+
+    def __repr__(self) -> str:
+        return (
+            f"Run({type(self.plan.agent).__name__} in {self.env.name!r}, seed {self.plan.seed}, "
+            f"{self.steps:,} of {self.plan.schedule.steps:,} steps)"
+        )
+
+
+def train(
+    agent: Any,
+    env: Env,
+    seed: int = 0,
+    steps: int | None = None,
+    out: Place | None = None,
+    progress: bool = True,
+    callback: Callback | None = None,
+    **settings: Any,
+) -> Run:
+    """Train a learner, given by name or as a value that follows `agents.Agent`.
+
+    `settings` are the learner's fields and `Schedule`'s. With `out` the run is kept in that
+    folder, and the same call resumes it, or extends it if `steps` is larger. `callback` gets
+    each row of metrics. Ctrl-C returns the run so far.
+    """
+    settings = {name: v for name, v in (settings | {"steps": steps}).items() if v is not None}
+    trainer = Trainer(make_plan(agent, env, seed, settings))
+    trainer.check()
+    run = _run(trainer, trainer.start(), []) if out is None else _open(trainer, out)
+    return _fly(trainer, run, progress, callback)
+
+
+def load(path: Place, **code: Any) -> Run:
+    """Open a run's folder. Nothing in it is ever executed.
+
+    Users' code is not stored. Pass it back as agent, reward, opponent, start, observation or hook.
+    """
+    for name in code:
+        require_known(
+            "argument", name, ("agent", "reward", "opponent", "start", "observation", "hook")
+        )
+    folder = _folder(path)
+    plan, absent = storage.read_plan(folder, {k: v for k, v in code.items() if v is not None})
+    controller = folder.read_tree(POLICY, controller_shapes(plan))
+    policy = Policy(controller, plan.env.observation, plan.env.actions)
+    return Run(plan, policy, folder.read_metrics(), folder.path, absent=tuple(absent))
+
+
+def _folder(path: Place) -> Folder:
+    return Folder(Path(path).expanduser().absolute())
+
+
+def _run(
+    trainer: Trainer, checkpoint: Checkpoint, rows: list[Row], path: Path | None = None
+) -> Run:
+    return Run(trainer.plan, trainer.policy(checkpoint.best), rows, path, checkpoint)
+
+
+def _open(trainer: Trainer, path: Place) -> Run:
+    """The run in a folder as of its checkpoint, or a new one."""
+    folder = _folder(path)
+    storage.claim(folder, trainer.plan)
+    resumes = folder.has(CHECKPOINT)
+    checkpoint = folder.read_tree(CHECKPOINT, trainer.shapes) if resumes else trainer.start()
+    steps = checkpoint.iteration * trainer.plan.schedule.num_envs
+    # Later rows are of work that a kill lost. It is about to be done again.
+    rows = [row for row in folder.read_metrics() if row["steps"] <= steps]
+    folder.write_metrics(rows)
+    return _run(trainer, checkpoint, rows, folder.path)
+
+
+def _store(run: Run) -> None:
+    if run.path is not None:
+        # In this order, since a resume rewrites the policy from the checkpoint.
+        Folder(run.path).write_tree(CHECKPOINT, run.checkpoint)
+        Folder(run.path).write_tree(POLICY, run.policy.controller)
+
+
+def _extended(run: Run, trainer: Trainer, started: float) -> Run:
+    """The run one chunk later."""
+    assert run.checkpoint is not None
+    checkpoint, row = trainer.advance(run.checkpoint)
+    row["updates"] += run.metrics[-1]["updates"] if run.metrics else 0
+    row["seconds"] = time.monotonic() - started
+    if run.path is not None:
+        Folder(run.path).append_metrics(row)
+    return _run(trainer, checkpoint, [*run.metrics, row], run.path)
+
+
+def _fly(trainer: Trainer, run: Run, progress: bool, callback: Callback | None) -> Run:
+    """Train to the end. `run` is only ever replaced by a later good one, so any exit can save it."""
+    saved = time.monotonic()
+    started = saved - (run.metrics[-1]["seconds"] if run.metrics else 0.0)
+    bar = Progress(run.plan, run.steps, progress)
+    try:
+        with bar:
+            while not run.finished:
+                run = _extended(run, trainer, started)
+                bar.show(run.metrics[-1])
+                if callback is not None:
+                    callback(run.metrics[-1])
+                if time.monotonic() - saved >= run.plan.schedule.checkpoint_seconds:
+                    _store(run)
+                    saved = time.monotonic()
+    except KeyboardInterrupt:
+        bar.note(f"Interrupted. This is the run so far, at {run.steps:,} steps.")
+    except FloatingPointError as error:
+        message = f"{error} Training stopped, and kept the last good state, at {run.steps:,} steps."
+        raise TrainingDiverged(message, run) from None
+    finally:
+        _store(run)
+    return run

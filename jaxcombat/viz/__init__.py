@@ -1,0 +1,5 @@
+"""Pictures. Importing this loads matplotlib, which `import jaxcombat` alone does not."""
+
+from jaxcombat.viz.fight import from_above, in_3d, picture
+
+__all__ = ["from_above", "in_3d", "picture"]
