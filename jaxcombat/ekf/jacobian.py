@@ -61,6 +61,7 @@ def linearise(
     predict: Predict, params: Params, inputs: Inputs, groups: Sequence[Group]
 ) -> tuple[jax.Array, list[Jacobian]]:
     """The predictions [batch], and their Jacobian for each group. `predict` is traced once."""
+    params, inputs = jax.tree.map(jnp.asarray, (params, inputs))  # eval_jaxpr takes no NumPy arrays
 
     def one_sample(sample: Any) -> tuple[jax.Array, list[Jacobian]]:
         traced = jax.make_jaxpr(jax.value_and_grad(_scalar(predict)))(params, sample)
@@ -80,21 +81,34 @@ def linearise(
 
 def _from_factors(group: Group, backward: jax.Array, forward: jax.Array) -> OuterJacobian:
     has_bias = len(group.leaves) == 2
-    return OuterJacobian(backward, jnp.append(forward, 1) if has_bias else forward)
+    return OuterJacobian(backward, jnp.append(forward, 1) if has_bias else forward.ravel())
 
 
 def _outer_factors(jaxpr: Jaxpr, group: Group) -> tuple[Var, Var] | None:
     """The variables (backward, forward), if the group's gradient is their outer product."""
     kernel, *biases = (jaxpr.outvars[1 + leaf.index] for leaf in group.leaves)
-    transpose = _source(jaxpr, kernel, "transpose", permutation=(1, 0))
-    if not transpose or len(biases) > 1:
-        return None
-    no_axes = ((), ()), ((), ())  # none contracted, none batched
-    factors = _source(jaxpr, transpose[0], "dot_general", dimension_numbers=no_axes)
-    if not factors or factors[0].aval.shape != (group.blocks,):
+    factors = _as_vectors(jaxpr, kernel) or _as_column_and_row(jaxpr, kernel)
+    if not factors or len(biases) > 1 or factors[0].aval.shape != (group.blocks,):
         return None
     backward, forward = factors
     return (backward, forward) if all(bias is backward for bias in biases) else None
+
+
+def _as_vectors(jaxpr: Jaxpr, gradient: Any) -> Sequence[Any]:
+    """The factors of `outer(backward, forward).T`, which autodiff makes of `x @ kernel`."""
+    transpose = _source(jaxpr, gradient, "transpose", permutation=(1, 0))
+    no_axes = ((), ()), ((), ())  # none contracted, none batched
+    return transpose and _source(jaxpr, transpose[0], "dot_general", dimension_numbers=no_axes)
+
+
+def _as_column_and_row(jaxpr: Jaxpr, gradient: Any) -> Sequence[Any]:
+    """The factors of `column @ backward.reshape(1, -1)`, the usual form in a custom VJP."""
+    matrix_product = ((1,), (0,)), ((), ())
+    factors = _source(jaxpr, gradient, "dot_general", dimension_numbers=matrix_product)
+    if not factors or factors[1].aval.shape[0] != 1:
+        return ()
+    backward = _source(jaxpr, factors[1], "reshape")
+    return backward and (backward[0], factors[0])
 
 
 def _source(jaxpr: Jaxpr, variable: Any, primitive: str, **settings: Any) -> Sequence[Any]:
