@@ -95,7 +95,7 @@ def decode(description: Any, arrays: Arrays) -> Any:
     if "float" in description:
         return float(description["float"])
     fields = {name: decode(field, arrays) for name, field in description.items()}
-    if "function" in fields:
+    if "type" not in fields:  # an Observation has a field named function too
         return jax.tree_util.Partial(look_up("reward", fields.pop("function"), REWARDS), **fields)
     return look_up("stored type", fields.pop("type"), TYPES)(**fields)
 
