@@ -2,23 +2,56 @@
 
 from typing import Any
 
-from jaxcombat.agents import TD3
+from jaxcombat.agents import DQN, TD3
 from jaxcombat.checks import look_up
 from jaxcombat.sim.env import Env
 
 AGENTS = {
     "td3-lstm": TD3(),
     "td3": TD3(memory_size=0),
+    "dqn": DQN(),
+    "dqn-ekf": DQN(update_rule="ekf"),
 }
 
 # Named groups of settings, by the learner's class.
-PRESETS: dict[type, dict[str, dict[str, Any]]] = {}
+PRESETS: dict[type, dict[str, dict[str, Any]]] = {
+    DQN: {
+        "paper": {
+            # Table 1 of the DQN-EKF paper, and its 6,000 episodes at their longest.
+            "buffer_size": 20_000,
+            "discount": 0.9,
+            "batch_size": 64,
+            "learning_rate": 0.008,
+            "epsilon_start": 0.95,
+            "epsilon_end": 0.01,
+            "steps": 6000 * 250,
+            # Its method: one fight, plain DQN and a full covariance.
+            "num_envs": 1,
+            "reward_scale": 1.0,
+            "n_step": 1,
+            "double_q": False,
+            "exploration_hold": 1.0,
+            "target_rate": 1.0,
+            "covariance": "full",
+            # Ours, since it gives none.
+            "hidden_sizes": (16, 16),
+            "target_period": 100,
+            "warmup_steps": 500,
+            "epsilon_steps": 600 * 250,
+            "observation_noise": 1.0,
+            "forgetting": 1e-4,
+            "log_every": 5000,
+            "evaluate_every": 25_000,
+        }
+    },
+}
 
 # Iterations by the learner's class and the opponent. The key None serves any other.
 _ITERATIONS: dict[type, dict[str | None, int]] = {
-    TD3: {"straight": 12_000, "circle": 12_000, "genetic": 120_000, None: 30_000},
+    TD3: {"straight": 12_000, "circle": 12_000, "genetic": 80_000, None: 30_000},
+    DQN: {None: 20_000},
 }
-_CURRICULUM_ITERATIONS = 12_000
+_CURRICULUM_ITERATIONS = 16_000
 
 
 def named(agent: Any, preset: str) -> dict[str, Any]:

@@ -1,0 +1,272 @@
+"""Deep Q-learning, trained by gradient descent or by an extended Kalman filter.
+
+The equation numbers are those of "Research on Deep Q-Network Hybridization with Extended Kalman
+Filter in Maneuvering Decision of Unmanned Combat Aerial Vehicles".
+"""
+
+import functools
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from flax import struct
+from jax import Array
+
+from jaxcombat.agents.networks import MLP
+from jaxcombat.agents.off_policy import OffPolicy, static
+from jaxcombat.agents.protocol import Experience, Metrics, Task
+from jaxcombat.agents.replay import Replay, Windows
+from jaxcombat.checks import require_count, require_known, require_range
+from jaxcombat.ekf import EKF, ekf, raise_if_stalled
+from jaxcombat.ekf.types import Predict
+
+Weights = Any
+Choice = tuple[Array, Array]  # an observation and the action taken on it, or a batch of them
+
+GREEDY = -1  # in place of a random action
+
+
+class QFunction(struct.PyTreeNode):
+    """The trained controller: called on an observation, it picks the action of highest value."""
+
+    weights: Weights
+    network: nn.Module = struct.field(pytree_node=False)
+
+    def values(self, obs: Array) -> Array:
+        """From [..., features], each action's value [..., actions], in scaled reward."""
+        return jnp.asarray(self.network.apply({"params": self.weights}, obs))
+
+    def value(self, obs: Array, action: Array) -> Array:
+        values = self.values(obs)
+        # A mask, since the gradient of an index is a scatter, which is slow.
+        return jnp.sum(values, -1, where=action[..., None] == jnp.arange(values.shape[-1]))
+
+    def __call__(self, obs: Array) -> Array:
+        return jnp.argmax(self.values(obs), -1).astype(jnp.int32)
+
+
+class Learner(struct.PyTreeNode):
+    online: Weights
+    target: Weights  # follows `online` slowly
+    rule_state: Any  # the optimiser's moments, or the filter's covariance
+    updates: Array  # [] int32
+
+
+class DQNState(struct.PyTreeNode):
+    learner: Learner
+    replay: Replay
+    held: Array  # [num_envs] int32, the random action that each is repeating, or GREEDY
+    action_size: int = struct.field(pytree_node=False)
+
+
+class DQN(OffPolicy):
+    """`network` is a Flax module from observations [..., features] to values [..., actions].
+
+    With `update_rule="ekf"` the filter takes the place of the optimiser. Nothing else differs.
+    """
+
+    update_rule: str = static("gradient")  # or "ekf"
+    target_rate: float = 0.02  # the share of the way that the target network moves each time
+    target_period: int = 1  # updates between its moves; with target_rate=1 they are copies
+    epsilon_start: float = 0.95  # the chance of a random action
+    epsilon_end: float = 0.1
+    epsilon_steps: int = struct.field(
+        default=None
+    )  # transitions over which ε falls, in a straight line
+    exploration_hold: float = 16.0  # mean steps between draws of ε's coin; 1 is plain ε-greedy
+    double_q: bool = static(True)  # the online network picks the action that the target scores
+    n_step: int = static(4)  # rewards summed before the bootstrap
+    hidden_sizes: tuple[int, ...] = static((64, 64))  # of the default network
+    network: nn.Module | None = static(None)
+
+    # For "gradient".
+    learning_rate: float = 3e-3  # of the default optimiser, Adam
+    optimizer: optax.GradientTransformation | None = static(None)
+
+    # For "ekf", as in `jaxcombat.ekf`. The variances follow the square of `reward_scale`.
+    covariance: str = static("neuron")
+    prior_variance: float = 0.1
+    observation_noise: float = 1.0
+    process_noise: float = 0.0
+    forgetting: float = 1e-4
+
+    def configure(self, task: Task) -> "DQN":
+        if not task.discrete:
+            raise ValueError(
+                f"DQN needs actions='manoeuvres', but the scenario has actions={task.actions!r}. "
+                "Pass actions='manoeuvres' to make, or train 'td3-lstm' on continuous actions."
+            )
+        self._require_valid()
+        return self.replace(hidden_sizes=tuple(self.hidden_sizes)).sized(
+            task,
+            self.n_step,
+            # The filter's cost per sample grows with the batch, and a gradient's does not.
+            batch_size=64 if self._is_filtered else max(256, min(task.num_envs, 4096)),
+            buffer_size=max(2**18, 512 * task.num_envs),
+            warmup_steps=max(2**12, 32 * task.num_envs),
+            epsilon_steps=300 * task.num_envs,
+        )
+
+    def init(self, key: Array, task: Task) -> DQNState:
+        obs = jnp.zeros((1, task.observation_size), jnp.float32)
+        values, variables = self._network(task.action_size).init_with_output(key, obs)
+        if jnp.shape(values) != (1, task.action_size):
+            raise ValueError(
+                f"The network must return one value for each of {task.action_size} actions: "
+                f"shape {(1, task.action_size)} for inputs {obs.shape}, not {jnp.shape(values)}."
+            )
+        weights = variables["params"]
+        rule = self._filter if self._is_filtered else self._optimizer
+        return DQNState(
+            Learner(weights, weights, rule.init(weights), jnp.int32(0)),
+            Replay.empty(self.rows(task), task.blank()),
+            jnp.arange(task.num_envs, dtype=jnp.int32) % task.action_size,
+            task.action_size,
+        )
+
+    def act(self, state: DQNState, key: Array, obs: Array) -> tuple[DQNState, Array]:
+        best = QFunction(state.learner.online, self._network(state.action_size))(obs)
+        renew, coin, pick = jax.random.uniform(key, (3, len(obs)))
+        random = (pick * state.action_size).astype(jnp.int32)
+        drawn = jnp.where(coin < self.epsilon(state.replay), random, GREEDY)
+        # Random actions that change at every step cancel out, and lead nowhere new.
+        held = jnp.where(renew * self.exploration_hold < 1, drawn, state.held)
+        return state.replace(held=held), jnp.where(held == GREEDY, best, held)
+
+    def update(
+        self, state: DQNState, key: Array, experience: Experience
+    ) -> tuple[DQNState, Metrics]:
+        state = state.replace(replay=state.replay.add(experience))
+        learn = functools.partial(self._learn, self._network(state.action_size), state.replay)
+        is_warm = self.is_warm(state.replay, self.n_step)
+        learner, metrics = self.repeat(learn, state.learner, key, is_warm)
+        return state.replace(learner=learner), metrics | {"epsilon": self.epsilon(state.replay)}
+
+    def policy(self, state: DQNState) -> QFunction:
+        # The target network is a running mean of the online one, and flies more steadily.
+        return QFunction(state.learner.target, self._network(state.action_size))
+
+    def problem(self, state: DQNState) -> str | None:
+        try:
+            if self._is_filtered:
+                raise_if_stalled(state.learner.rule_state)
+        except FloatingPointError as error:
+            return str(error)
+        return None
+
+    def epsilon(self, replay: Replay) -> Array:
+        """The chance of a random action now. It is 1 while the buffer warms up."""
+        num_envs = replay.steps.reward.shape[1]
+        progress = jnp.minimum(replay.written * (num_envs / self.epsilon_steps), 1)
+        epsilon = self.epsilon_start + progress * (self.epsilon_end - self.epsilon_start)
+        return jnp.where(self.is_warm(replay, self.n_step), epsilon, 1.0)
+
+    def targets(self, online: QFunction, target: QFunction, windows: Windows) -> Array:
+        """The return [count] of each window's first step, bootstrapped after its last valid one.
+
+        Only a termination stops the bootstrap: a timeout does not.
+        """
+        steps, length = windows.steps, jnp.sum(windows.valid, 0)
+        discounts = self.discount ** jnp.arange(len(windows.valid))[:, None]
+        rewards = jnp.sum(discounts * steps.reward, 0, where=windows.valid)
+        last = jax.tree.map(lambda array: array[length - 1, jnp.arange(len(length))], steps)
+        chooser = online if self.double_q else target
+        later = target.value(last.next_obs, chooser(last.next_obs))
+        later = jnp.where(last.terminated, 0, self.discount**length * later)
+        return self.reward_scale * rewards + later
+
+    def _learn(
+        self, network: nn.Module, replay: Replay, learner: Learner, key: Array
+    ) -> tuple[Learner, Metrics]:
+        windows = replay.sample(key, self.batch_size, self.n_step)
+        targets = self.targets(
+            QFunction(learner.online, network), QFunction(learner.target, network), windows
+        )
+
+        def predict(weights: Weights, choice: Choice) -> Array:
+            return QFunction(weights, network).value(*choice)
+
+        fit = self._correct if self._is_filtered else self._descend
+        choices = windows.steps.obs[0], windows.steps.action[0]
+        online, rule_state, metrics = fit(learner, predict, choices, targets)
+        updates = learner.updates + 1
+        rate = jnp.where(updates % self.target_period == 0, self.target_rate, 0)
+        target = optax.tree.cast_like(
+            optax.incremental_update(online, learner.target, rate), online
+        )
+        return Learner(online, target, rule_state, updates), metrics
+
+    def _descend(
+        self, learner: Learner, predict: Predict, choices: Choice, targets: Array
+    ) -> tuple[Weights, Any, Metrics]:
+        """A step down the squared error. As printed, Eq. 12 lacks the gradient's minus sign."""
+        loss, gradient = jax.value_and_grad(
+            lambda weights: jnp.mean((predict(weights, choices) - targets) ** 2)
+        )(learner.online)
+        change, state = self._optimizer.update(gradient, learner.rule_state, learner.online)
+        metrics = {"loss": loss, "value": jnp.mean(targets)}
+        return optax.apply_updates(learner.online, change), state, metrics
+
+    def _correct(
+        self, learner: Learner, predict: Predict, choices: Choice, targets: Array
+    ) -> tuple[Weights, Any, Metrics]:
+        """A step of the filter. The paper leaves its measurement undefined: ours is the target."""
+        weights, state, info = self._filter.update(
+            learner.online, learner.rule_state, predict, choices, targets
+        )
+        skipped = info.consecutive_skipped > 0
+        of_batch = {
+            "loss": info.loss,
+            "value": jnp.mean(targets),
+            "normalised_innovation": info.normalised_innovation,
+        }
+        # A NaN here would stop training, but a skipped step did no harm. `problem` sees to many.
+        metrics = {name: jnp.where(skipped, 0, value) for name, value in of_batch.items()}
+        variances = {"min_variance": info.min_variance, "max_variance": info.max_variance}
+        return weights, state, metrics | variances | {"skipped": skipped}
+
+    def _require_valid(self) -> None:
+        require_known("update_rule", self.update_rule, ("gradient", "ekf"))
+        if self._is_filtered and self.optimizer is not None:
+            raise ValueError(
+                "The filter takes the place of the optimizer. Leave optimizer out, or train 'dqn'."
+            )
+        _ = self._filter  # which checks its own settings
+        require_range("learning_rate", self.learning_rate, 0, ends="()")
+        require_range("target_rate", self.target_rate, 0, 1, "(]")
+        for name in ("epsilon_start", "epsilon_end"):
+            require_range(name, getattr(self, name), 0, 1, "[]")
+        require_range("exploration_hold", self.exploration_hold, 1)
+        if self.epsilon_steps is not None:
+            require_count("epsilon_steps", self.epsilon_steps)
+        if not isinstance(self.double_q, bool):
+            raise TypeError(f"double_q must be True or False, not {self.double_q!r}.")
+        require_count("n_step", self.n_step)
+        require_count("target_period", self.target_period)
+        if not isinstance(self.hidden_sizes, tuple | list):
+            raise TypeError(f"hidden_sizes is a tuple such as (64, 64), not {self.hidden_sizes!r}.")
+        for size in self.hidden_sizes:
+            require_count("Each of hidden_sizes", size)
+
+    def _network(self, action_size: int) -> nn.Module:
+        return self.network or MLP(action_size, self.hidden_sizes)
+
+    @property
+    def _is_filtered(self) -> bool:
+        return self.update_rule == "ekf"
+
+    @property
+    def _optimizer(self) -> optax.GradientTransformation:
+        return self.optimizer or optax.adam(self.learning_rate)
+
+    @property
+    def _filter(self) -> EKF:
+        return ekf(
+            self.covariance,
+            prior_variance=self.prior_variance,
+            observation_noise=self.observation_noise,
+            process_noise=self.process_noise,
+            forgetting=self.forgetting,
+        )
