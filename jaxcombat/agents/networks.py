@@ -9,12 +9,17 @@ from jax import Array
 
 from jaxcombat.fusion import once
 
-# Uniform, since the usual truncated normal takes a second longer to compile.
+# Uniform, since the usual truncated normal takes longer to compile.
 _INITIAL = nn.initializers.lecun_uniform()
 
 
 @jax.custom_vjp
 def _product(inputs: Array, kernel: Array) -> Array:
+    """`inputs @ kernel`, with a gradient that is faster on a CPU.
+
+    XLA gives a product with a transposed left side, as a kernel's gradient is, to a library
+    that is slower than its usual one. Transposing first costs less than that loses.
+    """
     return inputs @ kernel
 
 
@@ -81,9 +86,8 @@ class LSTM(nn.Module):
         feedback = self.param("feedback", _INITIAL, (self.size, 4 * self.size))
 
         def step(state: Recurrent, drive: Array) -> tuple[Recurrent, Array]:
-            admit, keep, emit, candidate = jnp.split(
-                drive + _product(state.hidden, feedback), 4, axis=-1
-            )
+            gates = drive + _product(state.hidden, feedback)
+            admit, keep, emit, candidate = jnp.split(gates, 4, axis=-1)
             # The 1 makes a new network remember by default.
             cell = nn.sigmoid(keep + 1) * state.cell + nn.sigmoid(admit) * jnp.tanh(candidate)
             hidden = nn.sigmoid(emit) * jnp.tanh(cell)

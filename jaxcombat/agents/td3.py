@@ -13,46 +13,12 @@ import optax
 from flax import struct
 from jax import Array
 
+from jaxcombat.agents.actor import Actor, Weights, apply_head, remember
 from jaxcombat.agents.networks import LSTM, MLP, Critic, Recurrent
 from jaxcombat.agents.off_policy import OffPolicy, static
 from jaxcombat.agents.protocol import Experience, Metrics, Task
 from jaxcombat.agents.replay import Replay, Windows
 from jaxcombat.checks import require_count, require_range
-
-Weights = dict[str, Any]  # {"lstm": ..., "head": ...}
-
-
-def _features(
-    lstm: LSTM, weights: Weights, state: Recurrent, obs: Array, last_action: Array
-) -> tuple[Recurrent, Array]:
-    """What a head sees at each time: the LSTM's summary, and the observation on a skip path."""
-    history = jnp.concatenate([obs, last_action], -1).astype(state.cell.dtype)
-    state, summary = lstm.apply({"params": weights["lstm"]}, state, history)
-    return state, jnp.concatenate([obs.astype(summary.dtype), summary], -1)
-
-
-def _rows(head: nn.Module, weights: Any, *inputs: Array) -> Array:
-    """Apply a network that was written for one sample over any leading axes."""
-    batch = inputs[0].shape[:-1]
-    flat = (array.reshape(-1, array.shape[-1]) for array in inputs)
-    return head.apply({"params": weights}, *flat).reshape(*batch, -1)
-
-
-class Actor(struct.PyTreeNode):
-    """The trained controller."""
-
-    weights: Weights
-    lstm: LSTM = struct.field(pytree_node=False)
-    head: nn.Module = struct.field(pytree_node=False)
-    action_size: int = struct.field(pytree_node=False)
-
-    def initial_memory(self) -> tuple[Recurrent, Array]:
-        return self.lstm.blank(), jnp.zeros(self.action_size, jnp.float32)
-
-    def step(self, memory: tuple[Recurrent, Array], obs: Array) -> tuple[Any, Array]:
-        state, features = _features(self.lstm, self.weights, memory[0], obs[None], memory[1][None])
-        action = jnp.tanh(_rows(self.head, self.weights["head"], features[0]))
-        return (state, action.astype(jnp.float32)), action
 
 
 class Memory(NamedTuple):
@@ -84,20 +50,23 @@ class TD3State(struct.PyTreeNode):
 
 
 class TD3(OffPolicy):
-    """`actor` maps features to unbounded numbers, which TD3 squashes with tanh. `critic` maps
+    """The learner's settings. `docs/training.md` explains each.
+
+    `actor` maps features to unbounded numbers, which TD3 squashes with tanh. `critic` maps
     (features, action) to one number. Both are Flax modules, written for one sample.
     """
 
-    learning_rate: float = 1e-3  # of the default optimiser, Adam
+    reward_scale: float = 0.3
+    learning_rate: float = 1.5e-3  # of the default optimiser, Adam
     exploration_noise: float = 0.3
     target_noise: float = 0.2
     target_noise_clip: float = 0.5
-    target_rate: float = 0.02  # τ
+    target_rate: float = 0.01  # τ
     saturation_penalty: float = 3e-4  # ours: keeps tanh where it still has a gradient
-    trace_decay: float = 0.0
+    trace_decay: float = 0.6  # ours: λ of the returns within a window; 0 is the paper's
     policy_delay: int = static(2)
-    memory_size: int = static(32)
-    window: int = static(None)  # consecutive steps per training sequence
+    memory_size: int = static(16)
+    window: int = static(8)  # consecutive steps per training sequence
     hidden_sizes: tuple[int, ...] = static((128, 128))  # of the default actor and critic
     actor: nn.Module | None = static(None)
     critic: nn.Module | None = static(None)
@@ -109,29 +78,25 @@ class TD3(OffPolicy):
                 f"TD3 needs actions='continuous', but the scenario has actions={task.actions!r}. "
                 "Pass actions='continuous' to make, or train 'dqn' on manoeuvres."
             )
-        for name in (
-            "exploration_noise",
-            "target_noise",
-            "target_noise_clip",
-            "saturation_penalty",
-        ):
+        for name in ("exploration_noise", "target_noise", "target_noise_clip"):
             require_range(name, getattr(self, name), 0)
+        require_range("saturation_penalty", self.saturation_penalty, 0)
+        require_range("trace_decay", self.trace_decay, 0, 1, "[]")
         require_range("learning_rate", self.learning_rate, 0, ends="()")
         require_range("target_rate", self.target_rate, 0, 1, "(]")
         require_count("policy_delay", self.policy_delay)
         require_count("memory_size", self.memory_size, 0)
         for size in self.hidden_sizes:
             require_count("Each of hidden_sizes", size)
-        window = (8 if self.memory_size else 1) if self.window is None else self.window
-        require_count("window", window)
-        agent = self.replace(window=window, hidden_sizes=tuple(self.hidden_sizes)).sized(
+        require_count("window", self.window)
+        agent = self.replace(hidden_sizes=tuple(self.hidden_sizes)).sized(
             task,
-            window,
+            self.window,
             batch_size=max(256, min(task.num_envs, 4096)),
             buffer_size=max(2**18, 512 * task.num_envs),
             warmup_steps=max(2**12, 32 * task.num_envs),
         )
-        require_range("batch_size", agent.batch_size, window, hint="It must hold a whole window.")
+        require_range("batch_size", agent.batch_size, self.window, hint="That is one window.")
         return agent
 
     def init(self, key: Array, task: Task) -> TD3State:
@@ -146,24 +111,20 @@ class TD3(OffPolicy):
             return Network(weights, weights, self._optimizer.init(weights))
 
         actor = _init_head("actor", self._actor(action.size), action.size, keys[0], features)
-        critics = [
-            _init_head("critic", self._critic, 1, key, features, action) for key in keys[1:3]
-        ]
-        learner = Learner(
-            network(keys[3], actor), network(keys[4], critics), jnp.int32(0), jnp.float32(0)
-        )
+        twins = [_init_head("critic", self._critic, 1, key, features, action) for key in keys[1:3]]
+        networks = network(keys[3], actor), network(keys[4], twins)
+        learner = Learner(*networks, updates=jnp.int32(0), actor_loss=jnp.float32(0))
         blank = self._lstm.blank(task.num_envs)
         memory = Memory(blank, blank, jnp.zeros((task.num_envs, task.action_size), jnp.float32))
-        return TD3State(
-            learner, Replay.empty(self.rows(task), task.blank(), memory), memory, memory
-        )
+        replay = Replay.empty(self.rows(task), task.blank(), memory)
+        return TD3State(learner, replay, memory, memory)
 
     def act(self, state: TD3State, key: Array, obs: Array) -> tuple[TD3State, Array]:
         learner, memory = state.learner, state.memory
         inputs = obs[None], memory.last_action[None]
-        actor_state, features = _features(self._lstm, learner.actor.online, memory.actor, *inputs)
+        actor_state, features = remember(self._lstm, learner.actor.online, memory.actor, *inputs)
         # The critics only watch, so that their state can be stored too.
-        critic_state, _ = _features(self._lstm, learner.critic.online, memory.critic, *inputs)
+        critic_state, _ = remember(self._lstm, learner.critic.online, memory.critic, *inputs)
         action = jnp.tanh(self._drive(learner.actor.online, features[0], memory.last_action))
         noise = jax.random.normal(key, action.shape, action.dtype)
         is_warm = self.is_warm(state.replay, self.window)
@@ -175,9 +136,8 @@ class TD3(OffPolicy):
         self, state: TD3State, key: Array, experience: Experience
     ) -> tuple[TD3State, Metrics]:
         replay = state.replay.add(experience, state.memory)
-        memory = jax.tree.map(
-            lambda m: jnp.where(experience.done[:, None], 0, m), state.next_memory
-        )
+        forgets = experience.done[:, None]
+        memory = jax.tree.map(lambda part: jnp.where(forgets, 0, part), state.next_memory)
         learn = functools.partial(self._learn, replay)
         learner, metrics = self.repeat(learn, state.learner, key, self.is_warm(replay, self.window))
         return TD3State(learner, replay, memory, memory), metrics
@@ -205,7 +165,7 @@ class TD3(OffPolicy):
         return learner, {"critic_loss": loss, "actor_loss": learner.actor_loss, "value": value}
 
     def _targets(self, learner: Learner, windows: Windows, key: Array) -> Array:
-        """Eq. 15 and 16. Only a termination stops the bootstrap: a timeout does not."""
+        """Eq. 15 and 16: the smaller of two target critics, at a smoothed target action."""
         actor, critic, steps = learner.actor.target, learner.critic.target, windows.steps
         actor_features = self._unroll(actor, windows.extras.actor, windows, 1)
         critic_features = self._unroll(critic, windows.extras.critic, windows, 1)
@@ -213,22 +173,12 @@ class TD3(OffPolicy):
         noise = self.target_noise * jax.random.normal(key, action.shape, action.dtype)
         noise = jnp.clip(noise, -self.target_noise_clip, self.target_noise_clip)
         action = jnp.clip(action + noise, -1, 1)
-        value = jnp.minimum(
-            *(self._value(head, critic_features, action) for head in critic["head"])
-        )
-        result, later = [], value[-1]
-        for t in reversed(range(self.window)):
-            mix = jnp.where(
-                steps.done[t], value[t], value[t] + self.trace_decay * (later - value[t])
-            )
-            later = self.reward_scale * steps.reward[t] + jnp.where(
-                steps.terminated[t], 0, self.discount * mix
-            )
-            result.append(later)
-        return jnp.stack(result[::-1])
+        first, second = (self._value(head, critic_features, action) for head in critic["head"])
+        steps = steps._replace(reward=self.reward_scale * steps.reward)
+        return lambda_returns(steps, jnp.minimum(first, second), self.discount, self.trace_decay)
 
     def _critic_loss(self, critic: Weights, windows: Windows, targets: Array) -> tuple[Array, Any]:
-        """Eq. 17 and 18. The scored action enters only the heads, so one unroll serves all steps."""
+        """Eq. 17 and 18. The scored action enters only the heads, so one unroll serves all."""
         features = self._unroll(critic, windows.extras.critic, windows, 0)
         values = [self._value(head, features, windows.steps.action) for head in critic["head"]]
         loss = jnp.mean(sum((value - targets) ** 2 for value in values), where=windows.valid)
@@ -253,14 +203,14 @@ class TD3(OffPolicy):
         steps, end = windows.steps, self.window + ahead
         obs = jnp.concatenate([steps.obs[:1], steps.next_obs])[:end]
         last_action = jnp.concatenate([windows.extras.last_action[None], steps.action])[:end]
-        return _features(self._lstm, weights, state, obs, last_action)[1][ahead:]
+        return remember(self._lstm, weights, state, obs, last_action)[1][ahead:]
 
     def _drive(self, actor: Weights, features: Array, like: Array) -> Array:
         """The action before tanh."""
-        return _rows(self._actor(like.shape[-1]), actor["head"], features)
+        return apply_head(self._actor(like.shape[-1]), actor["head"], features)
 
     def _value(self, head: Any, features: Array, action: Array) -> Array:
-        return _rows(self._critic, head, features, action)[..., 0]
+        return apply_head(self._critic, head, features, action)[..., 0]
 
     def _descend(self, network: Network, gradient: Weights) -> Network:
         change, state = self._optimizer.update(gradient, network.optimizer_state, network.online)
@@ -284,6 +234,20 @@ class TD3(OffPolicy):
     @property
     def _optimizer(self) -> optax.GradientTransformation:
         return self.optimizer or optax.adam(self.learning_rate)
+
+
+def lambda_returns(steps: Experience, next_values: Array, discount: float, decay: float) -> Array:
+    """Targets [length, ...] that mix each next value with the target after it.
+
+    Only a termination stops the bootstrap: a timeout does not. `decay=0` is the paper's Eq. 16.
+    """
+    targets = [next_values[-1]]
+    for time in reversed(range(len(next_values))):  # unrolled, as windows are short
+        value = next_values[time]
+        mixed = jnp.where(steps.done[time], value, value + decay * (targets[0] - value))
+        future = jnp.where(steps.terminated[time], 0, discount * mixed)
+        targets.insert(0, steps.reward[time] + future)
+    return jnp.stack(targets[:-1])
 
 
 def _init_head(role: str, head: nn.Module, outputs: int, key: Array, *inputs: Array) -> Any:

@@ -20,6 +20,7 @@ FORMAT = 1
 
 SETTINGS, METRICS = "run.json", "metrics.jsonl"
 ARRAYS, POLICY, CHECKPOINT = "arrays.npz", "policy.npz", "checkpoint.npz"
+PLAN_ENTRIES = ("seed", "precision", "agent", "env", "hook", "schedule")  # of SETTINGS
 _PARTIAL = ".partial"
 
 
@@ -51,6 +52,8 @@ class Folder:
                 f"{self.path} has format {version}, but this jaxcombat reads up to {FORMAT}. "
                 "Upgrade jaxcombat."
             )
+        if missing := [name for name in PLAN_ENTRIES if name not in settings]:
+            raise ValueError(f"{self.path / SETTINGS} is damaged: it lacks {', '.join(missing)}.")
         return settings
 
     def write_settings(self, settings: dict[str, Any]) -> None:

@@ -9,7 +9,7 @@ from flax import struct
 from jax import Array
 
 from jaxcombat.agents.protocol import Agent, Experience, Task
-from jaxcombat.fusion import as_one_kernel
+from jaxcombat.fusion import as_one_kernel, once
 from jaxcombat.sim.env import Env, State
 from jaxcombat.sim.rules import ENDINGS
 
@@ -81,7 +81,7 @@ def _step(env: Env, state: State, action: Array) -> tuple:
     fight = env.view(state)
     state, transition = env.play(state, fight, env.action_space.decode(action, fight))
     timestep = env.timestep(transition)
-    state = env.restart(state, timestep.done)
+    state = once(env.restart(state, timestep.done))
     return state, env.observe(state), timestep, env.score(transition.swapped())[0]
 
 

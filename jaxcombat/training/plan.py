@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxcombat.agents.protocol import Agent, Task
 from jaxcombat.checks import look_up, require_count, require_known, require_range
@@ -34,6 +35,15 @@ class Schedule:
 
     def iterations(self, steps: int) -> int:
         return -(-steps // self.num_envs)
+
+    def checked(self) -> "Schedule":
+        most = self.num_envs * (2**31 - 1)  # iterations are counted in int32
+        for name in ("steps", "log_every", "evaluate_every"):
+            require_count(name, getattr(self, name), 1, most)
+        require_count("curriculum_steps", self.curriculum_steps, 0, most)
+        require_count("evaluation_episodes", self.evaluation_episodes)
+        require_range("checkpoint_seconds", self.checkpoint_seconds, 0, ends="[]")
+        return self
 
 
 SCHEDULE_SETTINGS = tuple(field.name for field in dataclasses.fields(Schedule))
@@ -74,7 +84,7 @@ def make_plan(agent: Any, env: Env, seed: int, settings: dict[str, Any]) -> Plan
         settings = presets.named(agent, settings["preset"]) | settings
 
     if changes := {name: settings[name] for name in own_names if name in settings}:
-        agent = dataclasses.replace(agent, **changes)
+        agent = changed(agent, changes)
     schedule = _schedule(agent, env, settings)
     if hasattr(agent, "configure"):
         agent = agent.configure(task_of(env, schedule.num_envs))
@@ -94,27 +104,41 @@ def _require_protocol(agent: Any) -> None:
 
 
 def _schedule(agent: Any, env: Env, settings: dict[str, Any]) -> Schedule:
-    num_envs = settings.get("num_envs", presets.num_envs(agent, jax.default_backend()))
+    default_envs = presets.num_envs(agent, jax.default_backend())
+    num_envs = _as_type("num_envs", settings.get("num_envs", default_envs), int)
     require_count("num_envs", num_envs)
     iterations, curriculum = presets.iterations(agent, env)
-    if "steps" in settings:  # checked before it is used below
-        require_count("steps", settings["steps"], 1, num_envs * (2**31 - 1))
-    defaults = {
-        "steps": iterations * num_envs,
-        "num_envs": num_envs,
-        "log_every": 500 * num_envs,
-        "evaluate_every": 1000 * num_envs,
-        "evaluation_episodes": 512,
-        "curriculum_steps": 0 if "hook" in settings else curriculum * num_envs,
-        "checkpoint_seconds": 60.0,
-    }
-    schedule = Schedule(**{name: settings.get(name, value) for name, value in defaults.items()})
-    for name in ("log_every", "evaluate_every", "evaluation_episodes"):
-        require_count(name, getattr(schedule, name), 1, num_envs * (2**31 - 1))
-    require_count("curriculum_steps", schedule.curriculum_steps, 0, num_envs * (2**31 - 1))
-    require_range("checkpoint_seconds", schedule.checkpoint_seconds, 0, ends="[]")
+    defaults = Schedule(
+        steps=iterations * num_envs,
+        num_envs=num_envs,
+        log_every=500 * num_envs,
+        evaluate_every=1000 * num_envs,
+        evaluation_episodes=1024,
+        curriculum_steps=0 if "hook" in settings else curriculum * num_envs,
+        checkpoint_seconds=60.0,
+    )
+    schedule = changed(defaults, settings).checked()
     if schedule.curriculum_steps and "hook" in settings:
-        raise ValueError(
-            "The curriculum is itself a hook. Pass hook or curriculum_steps, not both."
-        )
+        raise ValueError("The curriculum is a hook too. Pass hook or curriculum_steps, not both.")
     return schedule
+
+
+def changed(value: Any, settings: dict[str, Any]) -> Any:
+    """A dataclass with those of the settings that are its fields."""
+    kinds = {field.name: field.type for field in dataclasses.fields(value)}
+    changes = {k: _as_type(k, v, kinds[k]) for k, v in settings.items() if k in kinds}
+    return dataclasses.replace(value, **changes)
+
+
+def _as_type(name: str, value: Any, kind: Any) -> Any:
+    """Takes 1e6 for a count and 1 for a rate, so that equal settings compile and compare alike."""
+    if kind is float:
+        require_range(name, value, ends="[]")
+        if np.ndim(value):
+            raise ValueError(f"{name} must be a single number, but is {value}.")
+        return float(value)
+    if kind is int and isinstance(value, float | np.number) and float(value).is_integer():
+        return int(value)
+    if kind == tuple[int, ...] and np.ndim(value) != 1:
+        raise TypeError(f"{name} must be a sequence such as (64, 64), not {value!r}.")
+    return value

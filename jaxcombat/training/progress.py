@@ -14,10 +14,9 @@ class Progress:
         from tqdm import tqdm  # here, so that importing jaxcombat does not pay for it
 
         if shown:
-            device = jax.devices()[0]
             self.note(
-                f"Training {type(plan.agent).__name__} in {plan.env.name} on {device.device_kind} "
-                f"({device.platform}), {plan.schedule.num_envs:,} fights at a time."
+                f"Training {type(plan.agent).__name__} in {plan.env.name} "
+                f"on {jax.devices()[0].device_kind}, {plan.schedule.num_envs:,} fights at a time."
             )
         total = max(plan.schedule.steps, steps)
         self._bar = tqdm(
@@ -33,7 +32,7 @@ class Progress:
     def show(self, row: Row) -> None:
         if "evaluation" in row:
             self._bar.set_postfix(wins=f"{row['evaluation']['win_rate']:.0%}", refresh=False)
-        self._bar.update(row["steps"] - self._bar.n)
+        self._bar.update(min(row["steps"], self._bar.total) - self._bar.n)
 
     @staticmethod
     def note(text: str) -> None:

@@ -8,18 +8,21 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from jaxcombat.checks import require_count, require_known
+import numpy as np
+
+from jaxcombat.checks import require_known
 from jaxcombat.sim.env import Env
 from jaxcombat.sim.pilots import Policy
 from jaxcombat.training import storage
 from jaxcombat.training.folder import CHECKPOINT, POLICY, SETTINGS, Folder
 from jaxcombat.training.metrics import Row
-from jaxcombat.training.plan import Plan, make_plan
+from jaxcombat.training.plan import Plan, changed, make_plan
 from jaxcombat.training.progress import Progress
 from jaxcombat.training.trainer import Checkpoint, Trainer, controller_shapes
 
 Place = str | os.PathLike
 Callback = Callable[[Row], object]
+_CODE = ("agent", "reward", "opponent", "start", "observation", "deviations", "hook")
 
 
 class TrainingDiverged(FloatingPointError):
@@ -67,9 +70,8 @@ class Run:
     ) -> "Run":
         """Go on to the planned end, or to `steps` in all."""
         self._require_all_code()
-        if steps is not None:
-            require_count("steps", steps, 1, self.plan.schedule.num_envs * (2**31 - 1))
-        schedule = dataclasses.replace(self.plan.schedule, steps=steps or self.plan.schedule.steps)
+        changes = {} if steps is None else {"steps": steps}
+        schedule = changed(self.plan.schedule, changes).checked()
         trainer = Trainer(dataclasses.replace(self.plan, schedule=schedule))
         trainer.check()
         if self.path is not None:
@@ -130,17 +132,26 @@ def train(
 def load(path: Place, **code: Any) -> Run:
     """Open a run's folder. Nothing in it is ever executed.
 
-    Users' code is not stored. Pass it back as agent, reward, opponent, start, observation or hook.
+    Users' code is not stored. Pass it back by the name of its part: `agent=`, `reward=` and so on.
     """
     for name in code:
-        require_known(
-            "argument", name, ("agent", "reward", "opponent", "start", "observation", "hook")
-        )
+        require_known("argument", name, _CODE)
     folder = _folder(path)
     plan, absent = storage.read_plan(folder, {k: v for k, v in code.items() if v is not None})
-    controller = folder.read_tree(POLICY, controller_shapes(plan))
-    policy = Policy(controller, plan.env.observation, plan.env.actions)
-    return Run(plan, policy, folder.read_metrics(), folder.path, absent=tuple(absent))
+    stored = folder.read_tree(POLICY, _policy_file(controller_shapes(plan), 0))
+    policy = Policy(stored["controller"], plan.env.observation, plan.env.actions)
+    rows = _rows_until(folder, plan, stored["iteration"])
+    return Run(plan, policy, rows, folder.path, absent=tuple(absent))
+
+
+def _policy_file(controller: Any, iteration: int) -> dict[str, Any]:
+    return {"controller": controller, "iteration": np.int32(iteration)}
+
+
+def _rows_until(folder: Folder, plan: Plan, iteration: int) -> list[Row]:
+    """Any later rows are of work that a kill lost."""
+    steps = int(iteration) * plan.schedule.num_envs
+    return [row for row in folder.read_metrics() if row["steps"] <= steps]
 
 
 def _folder(path: Place) -> Folder:
@@ -159,18 +170,17 @@ def _open(trainer: Trainer, path: Place) -> Run:
     storage.claim(folder, trainer.plan)
     resumes = folder.has(CHECKPOINT)
     checkpoint = folder.read_tree(CHECKPOINT, trainer.shapes) if resumes else trainer.start()
-    steps = checkpoint.iteration * trainer.plan.schedule.num_envs
-    # Later rows are of work that a kill lost. It is about to be done again.
-    rows = [row for row in folder.read_metrics() if row["steps"] <= steps]
+    rows = _rows_until(folder, trainer.plan, checkpoint.iteration)
     folder.write_metrics(rows)
     return _run(trainer, checkpoint, rows, folder.path)
 
 
 def _store(run: Run) -> None:
-    if run.path is not None:
+    if run.path is not None and run.checkpoint is not None:
+        folder, checkpoint = Folder(run.path), run.checkpoint
         # In this order, since a resume rewrites the policy from the checkpoint.
-        Folder(run.path).write_tree(CHECKPOINT, run.checkpoint)
-        Folder(run.path).write_tree(POLICY, run.policy.controller)
+        folder.write_tree(CHECKPOINT, checkpoint)
+        folder.write_tree(POLICY, _policy_file(checkpoint.best, checkpoint.iteration))
 
 
 def _extended(run: Run, trainer: Trainer, started: float) -> Run:
@@ -185,7 +195,7 @@ def _extended(run: Run, trainer: Trainer, started: float) -> Run:
 
 
 def _fly(trainer: Trainer, run: Run, progress: bool, callback: Callback | None) -> Run:
-    """Train to the end. `run` is only ever replaced by a later good one, so any exit can save it."""
+    """Train to the end. `run` only ever becomes a later good one, so any exit can save it."""
     saved = time.monotonic()
     started = saved - (run.metrics[-1]["seconds"] if run.metrics else 0.0)
     bar = Progress(run.plan, run.steps, progress)

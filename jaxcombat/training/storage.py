@@ -14,13 +14,12 @@ from jaxcombat.sim.parts import Absent
 from jaxcombat.sim.scenarios import make
 from jaxcombat.training import probe
 from jaxcombat.training.describe import Arrays, decode, differences, encode, user_code
-from jaxcombat.training.folder import ARRAYS, CHECKPOINT, POLICY, SETTINGS, Folder
+from jaxcombat.training.folder import ARRAYS, CHECKPOINT, PLAN_ENTRIES, POLICY, SETTINGS, Folder
 from jaxcombat.training.plan import Plan, Schedule
 from jaxcombat.version import VERSION
 
 # These do not change what is learned, so a resume may choose them anew.
 _FREE = ("steps", "checkpoint_seconds")
-_IDENTITY = ("seed", "precision", "agent", "env", "hook", "schedule")
 
 
 def describe(plan: Plan) -> tuple[dict[str, Any], Arrays]:
@@ -61,7 +60,7 @@ def claim(folder: Folder, plan: Plan) -> None:
 def _require_same(folder: Folder, stored: dict, wanted: dict, arrays: Arrays) -> None:
     def identity(settings: dict) -> dict:
         schedule = {k: v for k, v in settings["schedule"].items() if k not in _FREE}
-        return {name: settings[name] for name in _IDENTITY} | {"schedule": schedule}
+        return {name: settings[name] for name in PLAN_ENTRIES} | {"schedule": schedule}
 
     changes = differences(identity(stored), identity(wanted))
     if not changes and folder.has(ARRAYS):
@@ -74,7 +73,7 @@ def _require_same(folder: Folder, stored: dict, wanted: dict, arrays: Arrays) ->
     if changes:
         raise FileExistsError(
             f"{folder.path} holds another run: {'; '.join(changes[:4])}. "
-            "Choose a new folder, or the same settings to resume."
+            "Choose a new folder, or resume that run with its own settings."
         )
 
 

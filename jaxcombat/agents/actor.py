@@ -1,0 +1,50 @@
+"""A network with memory: an LSTM that sums up the history, and a head that acts on it."""
+
+import functools
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from jaxcombat.agents.networks import LSTM, MLP, Critic, Recurrent
+
+Weights = dict[str, Any]  # {"lstm": ..., "head": ...}
+
+
+def remember(
+    lstm: LSTM, weights: Weights, state: Recurrent, obs: Array, last_action: Array
+) -> tuple[Recurrent, Array]:
+    """What a head sees at each time: the LSTM's summary, and the observation on a skip path."""
+    history = jnp.concatenate([obs, last_action], -1).astype(state.cell.dtype)
+    state, summary = lstm.apply({"params": weights["lstm"]}, state, history)
+    return state, jnp.concatenate([obs.astype(summary.dtype), summary], -1)
+
+
+def apply_head(head: nn.Module, weights: Any, *inputs: Array) -> Array:
+    """Apply a network that was written for one sample over any leading axes."""
+    batch = inputs[0].shape[:-1]
+    flat = (array.reshape(-1, array.shape[-1]) for array in inputs)
+    apply = functools.partial(head.apply, {"params": weights})
+    # Ours take a whole batch too, and need to see it for their faster gradient.
+    outputs = apply(*flat) if isinstance(head, MLP | Critic) else jax.vmap(apply)(*flat)
+    return jnp.reshape(outputs, (*batch, -1))  # type: ignore[arg-type]
+
+
+class Actor(struct.PyTreeNode):
+    """The trained controller."""
+
+    weights: Weights
+    lstm: LSTM = struct.field(pytree_node=False)
+    head: nn.Module = struct.field(pytree_node=False)
+    action_size: int = struct.field(pytree_node=False)
+
+    def initial_memory(self) -> tuple[Recurrent, Array]:
+        return self.lstm.blank(), jnp.zeros(self.action_size, jnp.float32)
+
+    def step(self, memory: tuple[Recurrent, Array], obs: Array) -> tuple[Any, Array]:
+        state, features = remember(self.lstm, self.weights, memory[0], obs[None], memory[1][None])
+        action = jnp.tanh(apply_head(self.head, self.weights["head"], features[0]))
+        return (state, action.astype(jnp.float32)), action

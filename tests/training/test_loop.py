@@ -1,0 +1,97 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxcombat as jc
+from jaxcombat.training import loop
+from jaxcombat.training.plan import make_plan
+from tests.training.helpers import TINY, assert_identical, short, train
+
+
+def test_default_settings_learn_to_beat_the_circle(capsys):
+    env = jc.make("circle-v0")
+    run = jc.train("td3-lstm", env, seed=7, steps=256 * 4000)
+    assert jc.evaluate(run.policy, env, 512).win_rate > 0.8
+    assert jax.devices()[0].device_kind in capsys.readouterr().err
+
+
+def test_chunks_of_any_length_give_the_same_run_and_compile_once():
+    first = train()
+    compiled = []
+    jax.monitoring.register_event_duration_secs_listener(
+        lambda name, *_, **__: compiled.append(name)
+    )
+    second = train(log_every=56)
+    other = train(short(range=1200), seed=1, learning_rate=1e-2)
+    assert not [name for name in compiled if "backend_compile" in name]
+    assert_identical(first.checkpoint, second.checkpoint)
+    assert first.metrics[-1]["losses"] != other.metrics[-1]["losses"]
+
+
+def test_seeds_and_rates_can_be_vmapped():
+    plan = make_plan("td3-lstm", short(), 0, TINY)
+
+    def weights(key, rate):
+        agent = plan.agent.replace(learning_rate=rate)
+        state, _ = loop.chunk(agent, None, loop.init(agent, plan.env, key, 8), 20)
+        return state.agent.learner.actor.online["head"]["output"]["kernel"]
+
+    keys = jax.vmap(jax.random.key)(jnp.array([0, 0, 0, 1]))
+    same, again, faster, other = jax.jit(jax.vmap(weights))(keys, jnp.array([1, 1, 9, 1]) * 1e-3)
+    np.testing.assert_allclose(same, again, atol=1e-6)
+    assert min(np.abs(same - faster).max(), np.abs(same - other).max()) > 1e-2
+
+
+def test_training_works_with_x64():
+    with jax.enable_x64():
+        run = train(steps=160)
+    assert run.settings["precision"] == "float64"
+    assert run.metrics[-1]["losses"]["critic_loss"] > 0
+
+
+def test_the_curriculum_is_recorded_and_hands_over_to_the_real_opponent():
+    plan = make_plan("td3-lstm", jc.make("genetic-v0"), 0, {})
+    handover = plan.schedule.iterations(plan.schedule.curriculum_steps)
+    assert 0 < plan.schedule.curriculum_steps < plan.schedule.steps
+    hook, env = plan.staged()
+    for iteration, opponent, mutual in ((handover - 1, "expert", 0), (handover, "genetic", -125)):
+        staged = hook(env, None, jnp.int32(iteration))
+        assert staged.opponent.pilots[staged.opponent.choice].name == opponent
+        assert staged.reward.keywords["mutual"] == mutual
+
+
+def test_sizes_for_a_gpu_fit_in_15_gb(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    plan = make_plan("td3-lstm", jc.make("circle-v0"), 0, {})
+    state = jax.eval_shape(lambda: plan.agent.init(jax.random.key(0), plan.task))
+    assert plan.schedule.num_envs >= 4096
+    assert 2 * jc.checks.size_in_bytes(state) < 15e9
+
+
+@pytest.mark.parametrize(
+    ("settings", "error", "message"),
+    [
+        ({"agent": "td3lstm"}, ValueError, "Did you mean 'td3-lstm'"),
+        ({"agent": object()}, TypeError, "lacks init, act, update, policy"),
+        ({"learning_rat": 1}, ValueError, "Did you mean 'learning_rate'"),
+        ({"discount": 1.0}, ValueError, r"discount must lie in \[0, 1\)"),
+        ({"discount": "high"}, TypeError, "discount must be a number"),
+        ({"discount": [0.9, 0.8]}, ValueError, "discount must be a single number"),
+        ({"hidden_sizes": 64}, TypeError, "hidden_sizes"),
+        ({"buffer_size": 8}, ValueError, "shorter than one window"),
+        ({"steps": 0}, ValueError, "steps must be from 1"),
+        ({"steps": 10.5}, TypeError, "steps must be a whole number"),
+        ({"seed": -1}, ValueError, "seed"),
+        ({"buffer_size": 2**31 - 1, "memory_size": 512}, MemoryError, r"needs about [\d,.]+ GB"),
+        ({"env": jc.make("head-on-v0")}, ValueError, "actions='continuous'"),
+    ],
+)
+def test_bad_settings_are_refused_before_anything_is_written(settings, error, message, tmp_path):
+    with pytest.raises(error, match=message):
+        train(out=tmp_path / "run", **settings)
+    assert not (tmp_path / "run").exists()
+
+
+def test_steps_may_be_written_as_a_float():
+    assert train(steps=1.6e2).steps == 160
