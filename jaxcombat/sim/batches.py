@@ -10,10 +10,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcombat.fusion import as_one_kernel, outermost_jit, result_shapes
+from jaxcombat.fusion import as_one_kernel, outermost_jit
 
 # A step works on about 120 arrays. At this length they stay within one core's cache.
-MAX_BLOCK = 512
+MAX_BLOCK = 1024
 # Below this, a thread costs more than it saves.
 MIN_BLOCK = 128
 
@@ -51,34 +51,34 @@ def in_blocks(function: Callable, shared: Any, fights: Any, axes: Any = 0, **sta
     return _on_threads(program, fights, axes, count, math.ceil(count / blocks))
 
 
-def _on_threads(program: Any, fights: Any, axes: Any, count: int, size: int) -> Any:
+def _on_threads(program: Callable, fights: Any, axes: Any, count: int, size: int) -> Any:
     """XLA spreads short loops over cores poorly, but runs calls from several threads at once."""
     fights = jax.tree.map(np.asarray, fights)
-
-    def block(first: int) -> Any:
-        return jax.tree.map(lambda array: array[first : first + size], fights)
-
-    shapes = result_shapes(program, block(0))
-    axes = jax.tree.broadcast(axes, shapes)
-    results = jax.tree.map(lambda shape, axis: _allocate(shape, axis, count), shapes, axes)
     x64 = jax.enable_x64.value  # which a thread does not inherit
+    # The last block overlaps the one before, so that all have one shape.
+    firsts = [min(first, count - size) for first in range(0, count, size)]
+
+    def launch(first: int) -> Any:
+        with jax.enable_x64(x64):
+            return program(jax.tree.map(lambda array: array[first : first + size], fights))
+
+    # The first call compiles, here and not in every thread. It returns while its block runs.
+    leading, structure = jax.tree.flatten(launch(0))
+    axes = jax.tree.leaves(jax.tree.broadcast(axes, structure.unflatten(leading)))
+    results = [_allocate(part, axis, count) for part, axis in zip(leading, axes, strict=True)]
 
     def run(first: int) -> None:
-        # The last block overlaps the one before, so that all have one shape.
-        first = min(first, count - size)
-
-        def store(result: np.ndarray, axis: int, part: Any) -> None:
+        parts = jax.block_until_ready(jax.tree.leaves(launch(first)) if first else leading)
+        for result, axis, part in zip(results, axes, parts, strict=True):
             result.swapaxes(0, axis)[first : first + size] = np.asarray(part).swapaxes(0, axis)
 
-        with jax.enable_x64(x64):
-            jax.tree.map(store, results, axes, program(block(first)))
+    list(_pool().map(run, firsts))  # on Ctrl-C this cancels the blocks that have not begun
+    return structure.unflatten(jax.device_put(results, may_alias=True))
 
-    pool = ThreadPoolExecutor(_cores())
-    try:
-        list(pool.map(run, range(0, count, size)))
-    finally:
-        pool.shutdown(cancel_futures=True)  # so that Ctrl-C need not wait for every block
-    return jax.device_put(results, may_alias=True)
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_cores())
 
 
 def _allocate(block: Any, axis: int, count: int) -> np.ndarray:

@@ -72,8 +72,10 @@ class Deviations(struct.PyTreeNode):
         current_mass = self.current_weight * self.current_count
         is_current = stream.uniform(draw) < current_mass / (self.historical_count + current_mass)
         count = jnp.where(is_current, self.current_count, self.historical_count)
-        row = jnp.where(is_current, self.historical_count, 0) + stream.integer(draw + 1, count)
-        row = once(row)
+        first = jnp.where(is_current, self.historical_count, 0)
+        row = first + stream.integer(draw + 1, count, most=len(self.samples))
+        # These look-ups are a third of a step's time. A narrow index spares them a bounds check.
+        row = once(row.astype(np.min_scalar_type(len(self.samples) - 1)))
         unchecked: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
         return Aircraft(*(column.at[row].get(**unchecked) for column in self.samples.T))
 

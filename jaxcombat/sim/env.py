@@ -10,7 +10,6 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from jaxcombat.fusion import once
 from jaxcombat.sim.actions import ACTION_SPACES, ActionSpace
 from jaxcombat.sim.fight import Fight, Transition, advance, placement
 from jaxcombat.sim.flight import Aircraft, Airframe, Attitude, Command, Loads, Physics, settle
@@ -136,7 +135,7 @@ class Env:
     # The pieces that `step`, rollouts, evaluation and training are put together from.
 
     def begin(self, key: Key, start: Pair | None = None) -> State:
-        stream = Stream.of(key).child(0)  # scrambled, since seeds 0, 1, 2 are nearly alike
+        stream = Stream.of(key)
         own, opponent = start or as_pair(self.start(stream.child(Use.START.value)), self.dtype)
         zero = jnp.zeros((), jnp.int32)
         return State(
@@ -151,7 +150,7 @@ class Env:
 
     def restart(self, state: State, when: Array | bool = True) -> State:
         """The start of the episode that follows `state`'s, if `when` holds."""
-        return once(select(when, self.begin(state.episode_key(Use.NEXT_EPISODE)), state))
+        return select(when, self.begin(state.episode_key(Use.NEXT_EPISODE)), state)
 
     def view(self, state: State) -> Fight:
         """The fight from own's seat."""
@@ -183,7 +182,7 @@ class Env:
     def score(self, transition: Transition) -> tuple[Array, Terms]:
         """The reward and its terms."""
         terms = self.reward(transition)
-        terms = once({name: jnp.asarray(terms[name], self.dtype) for name in sorted(terms)})
+        terms = {name: jnp.asarray(terms[name], self.dtype) for name in sorted(terms)}
         return jnp.asarray(sum(terms.values())), terms
 
     def timestep(self, transition: Transition) -> TimeStep:

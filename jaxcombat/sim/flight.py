@@ -16,6 +16,7 @@ Number = Any
 
 # The heading rate divides by cos(pitch), which vanishes in vertical flight.
 COS_PITCH_FLOOR = 0.05
+_HUGE_LOAD = 1e18  # g
 
 
 class Aircraft(NamedTuple):
@@ -83,7 +84,9 @@ class Controls(NamedTuple):
 
     def limited(self, airframe: Airframe) -> "Loads":
         nz = jnp.clip(self.nz, 0.0, airframe.max_nz)
-        sin_roll, cos_roll = sin_cos(jnp.asarray(self.roll, nz.dtype))
+        # The clip is for a roll so large that floating point cannot wrap it.
+        roll = jnp.clip(wrap(jnp.asarray(self.roll, nz.dtype)), -4.0, 4.0)
+        sin_roll, cos_roll = sin_cos(roll)
         nx = jnp.clip(self.nx, airframe.min_nx, airframe.max_nx)
         return Loads(nx, nz * sin_roll, nz * cos_roll)
 
@@ -105,9 +108,11 @@ class Loads(NamedTuple):
         return jnp.where(self.nz > 0, angle, 0.0)
 
     def limited(self, airframe: Airframe) -> "Loads":
-        shrink = airframe.max_nz / jnp.maximum(self.nz, airframe.max_nz)
+        # Without this a square could overflow, and the hardest pull would become none at all.
+        sideways, upward = (jnp.clip(part, -_HUGE_LOAD, _HUGE_LOAD) for part in self[1:])
+        shrink = airframe.max_nz / jnp.maximum(length(sideways, upward), airframe.max_nz)
         nx = jnp.clip(self.nx, airframe.min_nx, airframe.max_nx)
-        return Loads(nx, shrink * self.sideways, shrink * self.upward)
+        return Loads(nx, shrink * sideways, shrink * upward)
 
 
 Command = Controls | Loads

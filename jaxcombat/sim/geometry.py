@@ -24,7 +24,7 @@ class Geometry(NamedTuple):
 
 def line_of_sight(own: Aircraft, opponent: Aircraft) -> tuple[Array, Array, Array]:
     """East, north and up, in metres."""
-    return opponent.x - own.x, opponent.y - own.y, opponent.z - own.z
+    return once((opponent.x - own.x, opponent.y - own.y, opponent.z - own.z))
 
 
 def measure(
@@ -34,6 +34,6 @@ def measure(
 
     def angle_off(attitude: Attitude) -> Array:
         forward, sideways, upward = attitude.into_frame(*sight)
-        return angle_from(forward, length(sideways, upward))
+        return angle_from(*once((forward, length(sideways, upward))))
 
     return once(Geometry(length(*sight), angle_off(own_attitude), angle_off(opponent_attitude)))

@@ -22,9 +22,6 @@ _ARCTAN = (
     *(1.0, -0.333324631, 0.199756086, -0.140503779),
     *(0.0999546228, -0.0606098931, 0.0250355409, -0.00490988143),
 )
-# π in two parts. The first has few bits, so that its multiples are exact.
-_PI_HEAD = 3.140625
-_PI_TAIL = math.pi - _PI_HEAD
 # Keeps divisors off zero. Small beside any length or load, yet its square still fits float32.
 _TINY = 1e-12
 
@@ -41,11 +38,11 @@ def _even_polynomial(coefficients: Sequence[float], x: Array) -> Array:
 def sin_cos(angle: Array) -> tuple[Array, Array]:
     if angle.dtype != jnp.float32:
         return jnp.sin(angle), jnp.cos(angle)
-    half_turns = jnp.floor(angle * (1 / math.pi) + 0.5)
-    rest = angle - half_turns * _PI_HEAD - half_turns * _PI_TAIL
-    rest = jnp.clip(rest, -1.6, 1.6)  # only for angles too large for float32 to reduce
-    parity = 1 - 2 * (half_turns - 2 * jnp.floor(0.5 * half_turns))
-    return parity * rest * _even_polynomial(_SINE, rest), parity * _even_polynomial(_COSINE, rest)
+    angle = wrap(angle)
+    is_behind = jnp.abs(angle) > math.pi / 2
+    folded = jnp.where(is_behind, jnp.where(angle < 0, -math.pi, math.pi) - angle, angle)
+    cosine = _even_polynomial(_COSINE, folded)
+    return folded * _even_polynomial(_SINE, folded), jnp.where(is_behind, -cosine, cosine)
 
 
 @jax.jit

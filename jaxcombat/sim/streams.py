@@ -49,10 +49,10 @@ class Stream(NamedTuple):
         return jax.random.wrap_key_data(jnp.stack([self.high, self.low]), impl="threefry2x32")
 
     def child(self, number: ArrayLike) -> "Stream":
-        # Three Feistel rounds: a bijection, so two fights' streams never merge.
-        low = _mix(self.low + _CHILD_STRIDE * (jnp.asarray(number).astype(jnp.uint32) + 1))
-        high = once(_mix(self.high + low))
-        return Stream(once(_mix(low ^ high)), high)
+        # Two Feistel rounds: a bijection, so two fights' streams never merge.
+        counter = _CHILD_STRIDE * (jnp.asarray(number).astype(jnp.uint32) + 1)
+        high = once(self.high ^ _mix(self.low + counter))
+        return Stream(once(self.low + _mix(high)), high)
 
     def bits(self, number: ArrayLike) -> Array:
         """32 random bits for each entry of `number`."""
@@ -64,14 +64,13 @@ class Stream(NamedTuple):
         fraction = (self.bits(number) >> 8).astype(jnp.int32).astype(jnp.float32) * 2.0**-24
         return low + (high - low) * fraction
 
-    def integer(self, number: ArrayLike, count: ArrayLike) -> Array:
-        """An integer in [0, count): the top half of bits · count, since `%` does not vectorise."""
+    def integer(self, number: ArrayLike, count: ArrayLike, most: int = 2**16) -> Array:
+        """An integer in [0, count), for a count of at most `most`."""
         bits, count = self.bits(number), jnp.asarray(count).astype(jnp.uint32)
-        bits_top, bits_bottom = bits >> 16, bits & 0xFFFF
-        count_top, count_bottom = count >> 16, count & 0xFFFF
-        middle = bits_top * count_bottom + ((bits_bottom * count_bottom) >> 16)
-        carry = ((middle & 0xFFFF) + bits_bottom * count_top) >> 16
-        return (bits_top * count_top + (middle >> 16) + carry).astype(jnp.int32)
+        if most > 2**16:
+            return (bits % count).astype(jnp.int32)
+        # The top half of the 64-bit bits · count. Unlike `%`, this vectorises.
+        return (((bits >> 16) * count + (((bits & 0xFFFF) * count) >> 16)) >> 16).astype(jnp.int32)
 
 
 # Built-in parts take either. Between them it stays a stream, as packing a key costs a pass.
