@@ -67,4 +67,5 @@ def _wilson(rate: float, count: int) -> tuple[float, float]:
     pull = _Z95**2 / count
     centre = (rate + pull / 2) / (1 + pull)
     reach = (pull * rate * (1 - rate) + pull**2 / 4) ** 0.5 / (1 + pull)
-    return max(centre - reach, 0.0), min(centre + reach, 1.0)
+    # At 0% and 100% rounding would leave the rate a hair outside its own interval.
+    return centre - reach if rate > 0 else 0.0, centre + reach if rate < 1 else 1.0

@@ -1,5 +1,7 @@
 """A fight as one seat sees it, and the step that moves both sides at once."""
 
+from typing import Self
+
 import jax.numpy as jnp
 from flax import struct
 from jax import Array
@@ -41,7 +43,7 @@ class Fight(struct.PyTreeNode):
         """Where the opponent is, in metres: forward, sideways (right) and upward."""
         return self.own_attitude.into_frame(*line_of_sight(self.own, self.opponent))
 
-    def swapped(self) -> "Fight":
+    def swapped(self) -> Self:
         return self.replace(
             own=self.opponent,
             opponent=self.own,
@@ -87,16 +89,13 @@ class Transition(Fight):
     def terminated(self) -> Array:
         return terminates(self.outcome)
 
-    def swapped(self) -> "Transition":
-        return (
-            super()
-            .swapped()
-            .replace(  # type: ignore[return-value]
-                before=self.before.swapped(),
-                loads=self.opponent_loads,
-                opponent_loads=self.loads,
-                outcome=mirror(self.outcome),
-            )
+    def swapped(self) -> Self:
+        after = super().swapped()
+        return after.replace(
+            before=self.before.swapped(),
+            loads=self.opponent_loads,
+            opponent_loads=self.loads,
+            outcome=mirror(self.outcome),
         )
 
 

@@ -1,38 +1,56 @@
 """From what users hand in (a name, a function or an object) to a checked part of an `Env`."""
 
-from collections.abc import Callable, Mapping
+import inspect
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax import Array
 from jax.tree_util import Partial
 
 from jaxcombat.checks import look_up, require_count, require_known, require_range
+from jaxcombat.sim.actions import ACTION_SPACES
+from jaxcombat.sim.deviations import Deviations
 from jaxcombat.sim.env import Env, example_transition
 from jaxcombat.sim.fight import Fight
-from jaxcombat.sim.flight import Command, Controls, Loads
+from jaxcombat.sim.flight import Aircraft, Command, Controls, Loads
 from jaxcombat.sim.observations import ARENA, RELATIVE, Observation
-from jaxcombat.sim.pilots import PILOTS, Circle, Genetic, Pilot, Policy, Switch, UserPilot
+from jaxcombat.sim.pilots import PILOTS, Genetic, Pilot, Policy, Switch, UserPilot
 from jaxcombat.sim.pilots.protocol import Memory
 from jaxcombat.sim.rewards import REWARDS
-from jaxcombat.sim.snapshot import Snapshot, snapshot
-from jaxcombat.sim.starts import STARTS, FixedStart, RandomStart, as_pair
-from jaxcombat.sim.streams import Stream
+from jaxcombat.sim.snapshot import Snapshot, snapshot, strongly_typed
+from jaxcombat.sim.starts import STARTS, FixedStart, Pair, RandomStart, as_pair
+from jaxcombat.sim.streams import Key, Stream
 
-_EXAMPLE_STREAM = Stream(*[jax.ShapeDtypeStruct((), jnp.uint32)] * 2)
+_WORD: Any = jax.ShapeDtypeStruct((), jnp.uint32)
+_EXAMPLE_STREAM = Stream(_WORD, _WORD)
 
 
 class Absent(Pilot):
-    """Stands in for a user's opponent or start that a loaded run lacks, and says so if used."""
+    """Stands in for a user's part that a loaded run lacks, and says so if used."""
 
     message: str = struct.field(pytree_node=False)
 
-    def init(self, key: Any) -> NoReturn:
+    def init(self, *arguments: Any) -> NoReturn:
         raise ValueError(self.message)
 
-    __call__ = init
+    __call__ = draw = init
+
+
+class UserDeviations(struct.PyTreeNode):
+    """A user's object with a `draw` as `Deviations` has, traced."""
+
+    traced: Snapshot
+
+    def draw(self, episode_key: Key, step_key: Key, fight: Fight) -> Pair:
+        return self.traced(Stream.of(episode_key), Stream.of(step_key), fight)
+
+    @property
+    def name(self) -> str:
+        return self.traced.name
 
 
 def as_arrays(tree: Any, dtype: jnp.dtype, counts: tuple[str, ...] = ()) -> Any:
@@ -43,6 +61,32 @@ def as_arrays(tree: Any, dtype: jnp.dtype, counts: tuple[str, ...] = ()) -> Any:
         return jnp.asarray(leaf, jnp.int32 if is_count else dtype)
 
     return jax.tree.map_with_path(convert, tree)
+
+
+def require_scalar(name: str, value: Any) -> None:
+    if np.ndim(value):
+        raise ValueError(
+            f"{name} must be one number, but has shape {np.shape(value)}. "
+            "To try many at once, call env.replace under jax.vmap."
+        )
+
+
+# The lower limits of built-in parts' numbers. Any other need only be finite.
+_POSITIVE = ("turn_time", "turn_speed", "seconds", "min_speed")
+_AT_LEAST = {"load": 1} | dict.fromkeys(
+    ("trail_distance", "look_ahead", "mutation", "min_distance", "height_difference", "jitter"), 0
+)
+
+
+def _checked_numbers(role: str, part: Any, env: Env) -> Any:
+    """A built-in start or pilot, with its numbers checked and made arrays."""
+    for name, number in vars(part).items():
+        if not isinstance(number, Aircraft):  # which `as_pair` checks
+            require_scalar(f"The {role}'s {name}", number)
+            low = 0 if name in _POSITIVE else _AT_LEAST.get(name, -np.inf)
+            ends = "[)" if name in _AT_LEAST else "()"
+            require_range(f"The {role}'s {name}", number, low, ends=ends)
+    return as_arrays(part, env.dtype)
 
 
 def _require_callable(role: str, part: Any) -> None:
@@ -69,9 +113,14 @@ def as_reward(reward: Any, env: Env) -> Callable:
     if isinstance(reward, Snapshot):
         return reward
     _require_callable("reward", reward)
-    if getattr(reward, "func", reward) in REWARDS.values():
-        built_in = Partial(getattr(reward, "func", reward), **getattr(reward, "keywords", {}))
-        return as_arrays(built_in, env.dtype)
+    function, numbers = getattr(reward, "func", reward), getattr(reward, "keywords", {})
+    if function in REWARDS.values() and not getattr(reward, "args", ()):
+        for name, number in numbers.items():
+            valid = list(inspect.signature(function).parameters)[1:]
+            require_known(f"setting of {function.__name__}", name, valid)
+            require_scalar(name, number)
+            require_range(name, number, ends="()")
+        return as_arrays(Partial(function, **numbers), env.dtype)
     example = example_transition(env)
     return snapshot("reward", reward, lambda f, t: _named_scalars(f(t), "reward"), example)[0]
 
@@ -79,20 +128,31 @@ def as_reward(reward: Any, env: Env) -> Callable:
 def as_observation(observation: Any, env: Env) -> Observation:
     """From an `Observation`, a list of built-in features' names, or a function of a fight."""
     if isinstance(observation, Observation):
-        return observation
+        if isinstance(observation.function, Snapshot):
+            return observation
+        if observation.function is not None:
+            traced = as_observation(observation.function, env)
+            for name in observation.names:
+                require_known("feature", name, traced.names)
+            return traced.replace(names=tuple(observation.names))
+        observation = observation.names
     if callable(observation):
         order: list[str] = []  # a traced dict comes back sorted
 
         def call(function: Callable, fight: Fight) -> dict[str, Array]:
             values = function(fight)
-            if getattr(values, "ndim", None) == 1:
+            if isinstance(values, list | tuple) or getattr(values, "ndim", None) == 1:
                 values = {f"feature_{index}": value for index, value in enumerate(values)}
             values = _named_scalars(values, "feature_0")
             order.extend(values)
             return values
 
-        traced, _ = snapshot("observation", observation, call, example_transition(env).before)
-        return Observation(tuple(order), traced)
+        function, _ = snapshot("observation", observation, call, example_transition(env).before)
+        return Observation(tuple(order), function)
+    if not isinstance(observation, Iterable):
+        raise TypeError(
+            f"The observation must be a list of features' names or a function, not {observation!r}."
+        )
     names = (observation,) if isinstance(observation, str) else tuple(observation)
     require_count("The number of observed features", len(names))
     for name in names:
@@ -104,10 +164,15 @@ def as_start(start: Any, env: Env) -> Callable:
     start = look_up("start", start, STARTS) if isinstance(start, str) else start
     if not callable(start):
         start = FixedStart(*as_pair(start, env.dtype))
-    if isinstance(start, RandomStart | FixedStart):
-        for path, number in jax.tree.leaves_with_path(start):
-            require_range(f"start{jax.tree_util.keystr(path)}", number, ends="()")
-        return as_arrays(start, env.dtype)
+    if type(start) is FixedStart:
+        pair = as_pair((start.own, start.opponent), env.dtype)
+        return _checked_numbers("start", FixedStart(*pair, start.jitter), env)
+    if type(start) is RandomStart:
+        start = _checked_numbers("start", start, env)
+        for name in ("height", "distance", "speed"):
+            span = getattr(start, f"max_{name}") - getattr(start, f"min_{name}")
+            require_range(f"The start's max_{name} - min_{name}", span, 0)
+        return start
     if isinstance(start, Snapshot | Absent):
         return start
     return snapshot(
@@ -116,39 +181,78 @@ def as_start(start: Any, env: Env) -> Callable:
 
 
 def as_deviations(deviations: Any, env: Env) -> Any:
-    if deviations is None:
-        return None
+    if deviations is None or isinstance(deviations, Absent | UserDeviations):
+        return deviations
+    if type(deviations) is Deviations:  # checked again, since its `replace` checks nothing
+        require_range("radius", deviations.radius, 0)
+        require_range("current_weight", deviations.current_weight, 0, ends="()")
+        return as_arrays(deviations, env.dtype, counts=("historical_count", "current_count"))
     if not hasattr(deviations, "draw"):
         raise TypeError("deviations must be None or made by jaxcombat.Deviations.from_samples.")
-    return as_arrays(deviations, env.dtype, counts=("historical_count", "current_count"))
+
+    def draw(law: Any, episode: Stream, step: Stream, fight: Fight) -> Pair:
+        own, opponent = law.draw(episode.key, step.key, fight)
+        return _of_scalars(Aircraft(*own), env), _of_scalars(Aircraft(*opponent), env)
+
+    examples = _EXAMPLE_STREAM, _EXAMPLE_STREAM, example_transition(env).before
+    return UserDeviations(snapshot("deviations", deviations, draw, *examples)[0])
+
+
+def _of_scalars(numbers: Any, env: Env) -> Any:
+    """The same named tuple, as scalars of the environment's type."""
+    scalars = _named_scalars(numbers._asdict(), "").values()
+    return type(numbers)(*(scalar.astype(env.dtype) for scalar in scalars))
 
 
 def as_pilot(pilot: Any, env: Env) -> Pilot:
     """From a built-in's name, a `(key, fight)` function, an object or a trained policy."""
     pilot = look_up("pilot", pilot, PILOTS) if isinstance(pilot, str) else pilot
-    if isinstance(pilot, Circle):
-        require_range("The circle's load", pilot.load, 1)
     if isinstance(pilot, Genetic):
         require_count("population", pilot.population)
         require_count("generations", pilot.generations)
     if type(pilot) in map(type, PILOTS.values()):
-        return as_arrays(pilot, env.dtype)
-    if isinstance(pilot, Absent | Policy | Switch | UserPilot):
+        return _checked_numbers("pilot", pilot, env)
+    if isinstance(pilot, Policy):
+        require_known("action space", pilot.actions, ACTION_SPACES)
+        pilot = pilot.replace(observation=as_observation(pilot.observation, env))
+        # A controller that is no pytree of arrays is a user's function, and is traced as one.
+        if not any(map(callable, jax.tree.leaves(pilot.controller))):
+            return pilot
+    if isinstance(pilot, Absent | Switch | UserPilot):
         return pilot
     return _user_pilot(pilot, env)
 
 
 def as_own_pilot(pilot: Any, env: Env) -> Pilot:
     """`as_pilot` for the seat that the scenario's observation applies to."""
-    pilot = as_pilot(pilot, env)
-    if isinstance(pilot, Policy) and (
-        missing := [name for name in pilot.observation.names if name in env.observation.hidden]
-    ):
+    if not isinstance(env, Env):
+        raise TypeError(f"env must come from jaxcombat.make, but is {env!r}.")
+    needed = as_observation(pilot.observation, env).names if isinstance(pilot, Policy) else ()
+    if missing := [name for name in needed if name in env.observation.hidden]:
         raise ValueError(
             f"The policy needs the inputs {missing}, which {env.name!r} does not supply. "
             f"It supplies {list(env.observation_names)}."
         )
-    return pilot
+    return as_pilot(pilot, env)
+
+
+def _like(new: Memory, old: Memory) -> Memory:
+    """The new memory in the types of the old, which a loop must keep."""
+
+    def cast(after: Any, before: Array) -> Array:
+        after = jnp.asarray(after)
+        loses_fractions = after.dtype != before.dtype and jnp.issubdtype(after.dtype, jnp.floating)
+        loses_fractions &= not jnp.issubdtype(before.dtype, jnp.floating)
+        if after.shape != before.shape or loses_fractions:
+            raise ValueError(
+                f"init gave a memory of {before.dtype}{list(before.shape)}, "
+                f"but act gave {after.dtype}{list(after.shape)}."
+            )
+        return strongly_typed(after, before.dtype)
+
+    if len({jax.tree.structure(new), jax.tree.structure(old)}) > 1:
+        raise ValueError("act must return a memory of the same structure as init does.")
+    return jax.tree.map(cast, new, old)
 
 
 def _user_pilot(pilot: Any, env: Env) -> UserPilot:
@@ -160,18 +264,16 @@ def _user_pilot(pilot: Any, env: Env) -> UserPilot:
         )
 
     def init(part: Any, stream: Stream) -> Memory:
-        memory = jax.tree.map(jnp.asarray, part.init(stream.key)) if has_memory else ()
-        return jax.tree.map(lambda leaf: leaf.astype(leaf.dtype), memory)  # drops weak types
+        return jax.tree.map(strongly_typed, part.init(stream.key)) if has_memory else ()
 
     def act(part: Any, old: Memory, stream: Stream, fight: Fight) -> tuple[Memory, Command]:
-        new, command = (
-            part.act(old, stream.key, fight) if has_memory else ((), part(stream.key, fight))
-        )
+        answer = part.act(old, stream.key, fight) if has_memory else ((), part(stream.key, fight))
+        if not isinstance(answer, tuple) or len(answer) != 2:
+            raise TypeError("act must return (memory, jaxcombat.Controls).")
+        new, command = answer
         if not isinstance(command, Controls | Loads):
             raise TypeError(f"it must return jaxcombat.Controls, not {type(command).__name__}.")
-        numbers = _named_scalars(command._asdict(), "").values()
-        command = type(command)(*(number.astype(env.dtype) for number in numbers))
-        return jax.tree.map(lambda a, b: jnp.asarray(a).astype(b.dtype), new, old), command
+        return _like(new, old), _of_scalars(command, env)
 
     traced_init, memory = snapshot("pilot", pilot, init, _EXAMPLE_STREAM)
     traced_act, _ = snapshot(

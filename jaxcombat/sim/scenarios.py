@@ -27,7 +27,8 @@ SCENARIOS: dict[str, dict[str, Any]] = {
 
 def make(name: str, **settings: Any) -> Env:
     """A scenario's environment, with any of its settings changed."""
-    has_walls = settings.get("reward") in ("advantage", advantage)
+    reward = settings.get("reward")
+    has_walls = getattr(reward, "func", reward) in ("advantage", advantage)
     defaults = {
         "physics": Physics(),
         "own_airframe": Airframe(),

@@ -15,7 +15,7 @@ from jaxcombat.sim.flight import INTEGRATORS, Airframe, Physics
 from jaxcombat.sim.rules import RULES, Rule
 
 # Each field of these groups is also a setting by itself. An airframe's applies to both sides.
-_GROUPS = {
+_GROUPS: dict[str, Any] = {
     "rule": Rule,
     "physics": Physics,
     "own_airframe": Airframe,
@@ -60,6 +60,8 @@ def _group(name: str, env: Env, settings: dict[str, Any]) -> Any:
         group = look_up("rule", group, RULES)
     if not isinstance(group, kind):
         raise TypeError(f"{name} must be a jaxcombat.{kind.__name__}, not {group!r}.")
+    for field, value in ((vars(group) if name in settings else {}) | fields).items():
+        parts.require_scalar(field, value)
     group = dataclasses.replace(group, **fields)
     _CHECKS[kind](group)
     return parts.as_arrays(group, env.dtype, _COUNTS)

@@ -6,19 +6,23 @@ text: an edit takes effect, and an unchanged function compiles nothing.
 """
 
 import dataclasses
-from collections.abc import Callable
+import hashlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
+from jax.extend.core import Literal
 
 
 @dataclasses.dataclass(frozen=True)
 class _Program:
     name: str
-    source: object  # tells apart functions whose text hides different constants in an inner jit
+    source: object  # tells apart functions whose text hides different rules for derivatives
     text: str
+    digest: str  # of the constants that the text leaves out
     outputs: Any  # their tree structure
     jaxpr: Any = dataclasses.field(compare=False, repr=False)
 
@@ -41,7 +45,38 @@ class Snapshot(struct.PyTreeNode):
 
 
 def _is_number(leaf: object) -> bool:
-    return isinstance(leaf, float) or hasattr(leaf, "dtype")
+    return isinstance(leaf, float | np.generic | np.ndarray | jax.Array)
+
+
+def strongly_typed(value: Any, dtype: Any = None) -> jax.Array:
+    """An array of a fixed type, which no later write to a user's NumPy array can reach."""
+    array = jnp.asarray(np.array(value) if isinstance(value, np.ndarray) else value)
+    return array if _is_key(array) else array.astype(array.dtype if dtype is None else dtype)
+
+
+def _is_key(value: Any) -> bool:
+    return jnp.issubdtype(jax.typeof(value).dtype, jax.dtypes.prng_key)
+
+
+def _buried_constants(jaxpr: Any) -> Iterator[Any]:
+    """The values inside a program: its literals, and the arrays that an inner jit read."""
+    inputs = [variable for equation in jaxpr.eqns for variable in equation.invars]
+    yield from (entry.val for entry in (*inputs, *jaxpr.outvars) if isinstance(entry, Literal))
+    for equation in jaxpr.eqns:
+        for parameter in equation.params.values():
+            for inner in parameter if isinstance(parameter, tuple) else (parameter,):
+                if hasattr(inner, "eqns"):
+                    yield from getattr(inner, "consts", ())
+                    yield from _buried_constants(getattr(inner, "jaxpr", inner))
+
+
+def _digest(jaxpr: Any) -> str:
+    digest = hashlib.sha256()
+    for value in _buried_constants(jaxpr):
+        with jax.ensure_compile_time_eval():
+            words = jax.random.key_data(value) if _is_key(value) else value
+        digest.update(np.asarray(words).tobytes())
+    return digest.hexdigest()
 
 
 def snapshot(role: str, part: Any, call: Callable, *examples: Any) -> tuple[Snapshot, Any]:
@@ -49,7 +84,7 @@ def snapshot(role: str, part: Any, call: Callable, *examples: Any) -> tuple[Snap
     source = getattr(part, "func", part)
     source = source if hasattr(source, "__name__") else type(source)
     leaves, structure = jax.tree.flatten(part)
-    numbers = [jnp.asarray(leaf, jnp.asarray(leaf).dtype) for leaf in leaves if _is_number(leaf)]
+    numbers = [strongly_typed(leaf) for leaf in leaves if _is_number(leaf)]
 
     def run(traced: list, *arguments: Any) -> Any:
         remaining = iter(traced)
@@ -66,5 +101,7 @@ def snapshot(role: str, part: Any, call: Callable, *examples: Any) -> tuple[Snap
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise TypeError(f"The {role} {source.__name__!r} failed: {error}") from error
     text = traced.jaxpr.pretty_print(use_color=False)
-    program = _Program(source.__name__, source, text, jax.tree.structure(shapes), traced.jaxpr)
-    return Snapshot(numbers, [jnp.asarray(value) for value in traced.consts], program), shapes
+    outputs = jax.tree.structure(shapes)
+    program = _Program(source.__name__, source, text, _digest(traced.jaxpr), outputs, traced.jaxpr)
+    constants = [strongly_typed(value) for value in traced.consts]
+    return Snapshot(numbers, constants, program), shapes

@@ -1,10 +1,12 @@
 """Where fights begin. A start is a function of a key that gives (own, opponent)."""
 
 import math
+from typing import Any
 
 import jax.numpy as jnp
 from flax import struct
 
+from jaxcombat.checks import require_range
 from jaxcombat.sim.flight import Aircraft, Number
 from jaxcombat.sim.numerics import sin_cos
 from jaxcombat.sim.streams import Key, Stream
@@ -34,9 +36,8 @@ class RandomStart(struct.PyTreeNode):
             speed = uniform(draw, self.min_speed, self.max_speed)
             return Aircraft(x, y, z, speed, uniform(draw + 1, -math.pi, math.pi), 0.0)
 
-        return level(0.0, 0.0, height, 4), level(
-            distance * east, distance * north, height + above, 6
-        )
+        opponent = level(distance * east, distance * north, height + above, 6)
+        return level(0.0, 0.0, height, 4), opponent
 
 
 class FixedStart(struct.PyTreeNode):
@@ -67,12 +68,23 @@ STARTS = {
 }
 
 
-def as_pair(pair: object, dtype: jnp.dtype) -> Pair:
-    """Two aircraft of scalar arrays, from two of anything with six numbers."""
-    if (
-        not hasattr(pair, "__len__")
-        or [jnp.shape(jnp.asarray(side)) for side in pair] != [(6,)] * 2
-    ):  # type: ignore[attr-defined]
+def _has_length(value: Any, length: int) -> bool:
+    return hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0 and len(value) == length
+
+
+def _is_aircraft(side: Any) -> bool:
+    return _has_length(side, 6) and all(jnp.ndim(number) == 0 for number in side)
+
+
+def as_pair(pair: Any, dtype: jnp.dtype) -> Pair:
+    """Two aircraft of scalar arrays, from two of anything with six finite numbers."""
+    if not (_has_length(pair, 2) and all(map(_is_aircraft, pair))):
         raise ValueError(f"A start is (own, opponent), each with {', '.join(Aircraft._fields)}.")
-    own, opponent = (Aircraft(*(jnp.asarray(v, dtype) for v in side)) for side in pair)  # type: ignore[attr-defined]
-    return own, opponent
+
+    def checked(name: str, side: Any) -> Aircraft:
+        for field, number in zip(Aircraft._fields, side, strict=True):
+            require_range(f"The start's {name}.{field}", number, ends="()")
+        return Aircraft(*(jnp.asarray(number, dtype) for number in side))
+
+    own, opponent = pair
+    return checked("own", own), checked("opponent", opponent)

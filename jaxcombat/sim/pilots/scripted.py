@@ -50,7 +50,7 @@ class Random(Pilot):
 
 
 class Expert(Pilot):
-    """Pulls its nose onto the opponent, slows to turn, matches speed in trail, avoids the ground."""
+    """Pursues the opponent, slows to turn, matches speed in trail and avoids the ground."""
 
     turn_time: Number = 0.75  # s in which it tries to close the angle
     turn_speed: Number = 190.0  # m/s, wanted while the opponent is over 1 rad off the nose

@@ -81,7 +81,7 @@ class Genetic(Pilot):
             ranks = map_candidates(_rank, (scores, members), list(scores))
             return map_candidates(_ranked_at, places, list(ranks), _apart(genes)), None
 
-        nobody = (jnp.zeros_like(fight.own.z, shape=places.shape),) * 3
+        nobody: Genes = (jnp.zeros_like(fight.own.z, shape=places.shape),) * 3
         parents, _ = jax.lax.scan(generation, nobody, jnp.arange(self.generations))
         return memory, continuous((gene[0] for gene in parents), fight)
 
