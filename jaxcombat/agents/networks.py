@@ -83,7 +83,7 @@ class LSTM(nn.Module):
         if self.size == 0:
             return state, inputs[..., :0]
         drives = _dense(4 * self.size, name="input")(inputs)
-        feedback = self.param("feedback", _INITIAL, (self.size, 4 * self.size))
+        feedback = self.param("feedback", _INITIAL, (self.size, 4 * self.size), jnp.float32)
 
         def step(state: Recurrent, drive: Array) -> tuple[Recurrent, Array]:
             gates = drive + _product(state.hidden, feedback)

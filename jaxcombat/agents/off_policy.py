@@ -35,9 +35,11 @@ class OffPolicy(struct.PyTreeNode):
         agent = self.replace(**{k: size for k, size in sizes.items() if getattr(self, k) is None})
         require_range("discount", agent.discount, 0, 1)
         require_range("reward_scale", agent.reward_scale, 0, ends="()")
-        for name in ("batch_size", "buffer_size", "updates_per_step"):
-            require_count(name, getattr(agent, name))
-        require_count("warmup_steps", agent.warmup_steps, 0)
+        require_count("batch_size", agent.batch_size)
+        require_count("updates_per_step", agent.updates_per_step)
+        most = task.num_envs * (2**31 - 1)  # rows are counted in int32
+        require_count("buffer_size", agent.buffer_size, 1, most)
+        require_count("warmup_steps", agent.warmup_steps, 0, most)
         if agent.rows(task) < window:
             raise ValueError(
                 f"buffer_size={agent.buffer_size:,} is shorter than one window of {window} steps "
