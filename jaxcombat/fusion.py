@@ -29,6 +29,8 @@ def once(tree: Tree) -> Tree:
 def _divide_bits_by_one(value: Array) -> Array:
     if value.dtype == bool:
         return _divide_bits_by_one(value.astype(jnp.int32)) != 0
+    if not any(jnp.issubdtype(value.dtype, kind) for kind in (jnp.integer, jnp.floating)):
+        return value  # keys and complex numbers cannot be read as bits
     bits = lax.bitcast_convert_type(value, f"uint{8 * value.dtype.itemsize}")
     return lax.bitcast_convert_type(lax.div(bits, (bits | 1) & 1), value.dtype)
 
@@ -71,11 +73,12 @@ def as_one_kernel(function: Callable[..., Tree], *arguments: Any) -> Tree:
 
 
 # Operations that need no help from XLA's runtime. Matrix products, sorts and callbacks do.
+# So do sums, maxima and minima, which XLA hands to a library once they are large.
 _PLAIN = frozenset(
     """abs add and argmax argmin atan atan2 broadcast_in_dim clamp concatenate cond
     convert_element_type cos custom_jvp_call custom_vmap_call div eq exp floor gather ge gt
     integer_pow iota is_finite jit le log log1p logistic lt max min mul ne neg not once or pow
-    random_unwrap random_wrap reduce_and reduce_max reduce_min reduce_or reduce_sum rem reshape
+    random_unwrap random_wrap reduce_and reduce_or rem reshape
     scan select_n shift_right_logical sign sin slice sqrt square squeeze stack stop_gradient
     sub tan tanh transpose unstack while xor""".split()  # noqa: SIM905
 )

@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -67,8 +67,17 @@ class ActionSpace(NamedTuple):
     def shape(self) -> tuple[int, ...]:
         return () if self.discrete else (self.size,)
 
+    def as_array(self, action: Any) -> Array:
+        # A command is three numbers too, and would pass for an action that means something else.
+        if isinstance(action, Loads) or (isinstance(action, Controls) and self.name != "controls"):
+            raise ValueError(
+                f"With actions={self.name!r} an action is {self.description}, not "
+                f"{type(action).__name__}. To step with Controls, use actions='controls'."
+            )
+        return jnp.asarray(action)
+
     def decode(self, action: Array, fight: Fight) -> Command:
-        action = jnp.asarray(action)
+        action = self.as_array(action)
         is_integer = jnp.issubdtype(action.dtype, jnp.integer)
         if action.shape != self.shape or (self.discrete and not is_integer):
             raise ValueError(

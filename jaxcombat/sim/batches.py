@@ -64,7 +64,7 @@ def _on_threads(program: Callable, fights: Any, axes: Any, count: int, size: int
 
     # The first call compiles, here and not in every thread. It returns while its block runs.
     leading, structure = jax.tree.flatten(launch(0))
-    axes = jax.tree.leaves(jax.tree.broadcast(axes, structure.unflatten(leading)))
+    axes = jax.tree.leaves(jax.tree.broadcast(axes, jax.tree.unflatten(structure, leading)))
     results = [_allocate(part, axis, count) for part, axis in zip(leading, axes, strict=True)]
 
     def run(first: int) -> None:
@@ -73,7 +73,7 @@ def _on_threads(program: Callable, fights: Any, axes: Any, count: int, size: int
             result.swapaxes(0, axis)[first : first + size] = np.asarray(part).swapaxes(0, axis)
 
     list(_pool().map(run, firsts))  # on Ctrl-C this cancels the blocks that have not begun
-    return structure.unflatten(jax.device_put(results, may_alias=True))
+    return jax.tree.unflatten(structure, jax.device_put(results, may_alias=True))
 
 
 @functools.cache

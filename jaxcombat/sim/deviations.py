@@ -105,6 +105,8 @@ def as_samples(what: str, table: Any) -> np.ndarray:
     """A checked array [n, 6], from an array or from named columns."""
     if isinstance(table, Aircraft):
         table = table._asdict()
+    if isinstance(table, np.ndarray) and table.dtype.names:  # as np.genfromtxt(names=True) gives
+        table = {name: table[name] for name in table.dtype.names}
     if hasattr(table, "keys"):
         table = _in_field_order(what, table)
     samples = np.asarray(table, dtype=float)

@@ -98,14 +98,14 @@ class Env:
 
     def step(self, state: State, action: Any) -> tuple[State, TimeStep]:
         """Take one decision. It never resets: see `step_and_reset`."""
-        return _step(self, state, jnp.asarray(action), and_reset=False)
+        return _step(self, state, self.action_space.as_array(action), and_reset=False)
 
     def step_and_reset(self, state: State, action: Any) -> tuple[State, TimeStep]:
         """As `step`, but after an ending the state is that of a new fight.
 
         The timestep always keeps the final observation. `observe(state)` is the one to act on.
         """
-        return _step(self, state, jnp.asarray(action), and_reset=True)
+        return _step(self, state, self.action_space.as_array(action), and_reset=True)
 
     def observe(self, state: State) -> Array:
         return self.observation(self.view(state))
@@ -208,7 +208,8 @@ def _step(env: Env, state: State, action: Array, and_reset: bool) -> tuple[State
 
 def example_transition(env: Env) -> Transition:
     """The shapes and types of a transition, against which users' functions are traced."""
-    number, count = (jax.ShapeDtypeStruct((), dtype) for dtype in (env.dtype, jnp.int32))
+    number: Any = jax.ShapeDtypeStruct((), env.dtype)
+    count: Any = jax.ShapeDtypeStruct((), jnp.int32)
     aircraft, attitude, loads = (
         Aircraft(*[number] * 6),
         Attitude(*[number] * 4),
@@ -218,5 +219,5 @@ def example_transition(env: Env) -> Transition:
     # A batch of environments is traced as one of its members.
     settings = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((), leaf.dtype), settings)
     pose = aircraft, aircraft, attitude, attitude, Geometry(*[number] * 3)
-    fields = *pose, count, count, count, *settings
-    return Transition(*fields, Fight(*fields), loads, loads, count)
+    fight = Fight(*pose, count, count, count, *settings)
+    return Transition(**vars(fight), before=fight, loads=loads, opponent_loads=loads, outcome=count)

@@ -59,7 +59,9 @@ class Stream(NamedTuple):
         counter = _DRAW_STRIDE * (jnp.asarray(number).astype(jnp.uint32) + 1)
         return _mix((self.low + counter) ^ self.high)
 
-    def uniform(self, number: ArrayLike, low: ArrayLike = 0.0, high: ArrayLike = 1.0) -> Array:
+    def uniform(
+        self, number: ArrayLike, low: Array | float = 0.0, high: Array | float = 1.0
+    ) -> Array:
         # The top 24 bits are exact in float32. Signed integers convert faster than unsigned.
         fraction = (self.bits(number) >> 8).astype(jnp.int32).astype(jnp.float32) * 2.0**-24
         return low + (high - low) * fraction
