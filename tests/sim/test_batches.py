@@ -1,0 +1,39 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxcombat as jc
+from jaxcombat.sim import batches
+from tests.sim.helpers import FIGHTS, KEY, STEPS, circle, standard_rollout, types
+
+
+def spread(shared, fights, rows):
+    return {"first": shared * fights, "second": jnp.arange(rows)[:, None] + fights}
+
+
+@pytest.mark.parametrize(("count", "cores"), [(1, 4), (255, 2), (257, 2), (1031, 1), (4099, 3)])
+def test_every_fight_lands_in_its_place(count, cores, monkeypatch):
+    monkeypatch.setattr(batches, "_cores", lambda: cores)
+    fights = np.arange(count, dtype=np.int32)
+    results = batches.in_blocks(spread, 2, fights, axes={"first": 0, "second": 1}, rows=3)
+    np.testing.assert_array_equal(results["first"], 2 * fights)
+    np.testing.assert_array_equal(results["second"], np.arange(3)[:, None] + fights)
+
+
+def test_threads_keep_x64(monkeypatch):
+    monkeypatch.setattr(batches, "_cores", lambda: 2)
+    fights = 1 + 1e-12 * np.arange(2000)
+    with jax.enable_x64():
+        results = batches.in_blocks(spread, 2.0, fights, axes={"first": 0, "second": 1}, rows=3)
+        np.testing.assert_array_equal(results["first"], 2 * fights)
+
+
+def test_a_rollout_in_blocks_is_the_rollout_in_one_piece(monkeypatch):
+    whole = standard_rollout()
+    monkeypatch.setattr(batches, "_cores", lambda: 3)
+    monkeypatch.setattr(batches, "MIN_BLOCK", 8)  # three blocks of 22, which overlap
+    blocked = jc.rollout(circle(), "expert", KEY, FIGHTS, STEPS)
+    assert types(jax.tree.leaves(blocked)) == types(jax.tree.leaves(whole))
+    np.testing.assert_allclose(blocked.obs[:20], whole.obs[:20], atol=1e-3)
+    assert np.mean(np.asarray(blocked.outcome) != np.asarray(whole.outcome)) < 1e-3
