@@ -65,7 +65,7 @@ class Genetic(Pilot):
     """
 
     seconds: Number = 1.0  # for which it imagines holding each candidate
-    mutation: Number = 0.35  # the largest change of a gene
+    mutation: Number = 0.8  # the largest change of a gene
     population: int = struct.field(pytree_node=False, default=24)
     generations: int = struct.field(pytree_node=False, default=4)
 
