@@ -9,15 +9,19 @@ from jaxcombat.arena.report import Report
 from jaxcombat.ekf import ekf
 from jaxcombat.sim import observations, pilots, rewards, starts
 from jaxcombat.sim.actions import Manoeuvre
+from jaxcombat.sim.adversary import worst_case
 from jaxcombat.sim.deviations import Deviations
 from jaxcombat.sim.env import Env, State, TimeStep
 from jaxcombat.sim.fight import Fight, Transition
-from jaxcombat.sim.flight import Aircraft, Airframe, Controls, Loads, Physics
+from jaxcombat.sim.flight import Aircraft, Airframe, Controls, Loads, Physics, RandomAirframe
+from jaxcombat.sim.flight_log import deviations_from_log
 from jaxcombat.sim.pilots import Policy
 from jaxcombat.sim.records import Episode, Fights
 from jaxcombat.sim.rollout import rollout
 from jaxcombat.sim.rules import Outcome, Rule
 from jaxcombat.sim.scenarios import SCENARIOS, make
+from jaxcombat.sim.sensor import Sensor
+from jaxcombat.sim.transport import wasserstein
 from jaxcombat.training.run import Run, TrainingDiverged, load, train
 from jaxcombat.version import VERSION
 
@@ -37,14 +41,17 @@ __all__ = [
     "Outcome",
     "Physics",
     "Policy",
+    "RandomAirframe",
     "Report",
     "Rule",
     "Run",
+    "Sensor",
     "State",
     "TimeStep",
     "TrainingDiverged",
     "Transition",
     "agents",
+    "deviations_from_log",
     "ekf",
     "evaluate",
     "load",
@@ -55,6 +62,8 @@ __all__ = [
     "rollout",
     "starts",
     "train",
+    "wasserstein",
+    "worst_case",
 ]
 
 

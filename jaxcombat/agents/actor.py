@@ -48,3 +48,22 @@ class Actor(struct.PyTreeNode):
         state, features = remember(self.lstm, self.weights, memory[0], obs[None], memory[1][None])
         action = jnp.tanh(apply_head(self.head, self.weights["head"], features[0]))
         return (state, action.astype(jnp.float32)), action
+
+
+class Value(struct.PyTreeNode):
+    """A critic's opinion of the actor's action, in the reward's own units.
+
+    Both networks start from a blank memory, so that the value depends on the observation alone.
+    """
+
+    actor: Actor
+    weights: Weights
+    reward_scale: float
+    head: nn.Module = struct.field(pytree_node=False)
+
+    def __call__(self, obs: Array) -> Array:
+        state, last_action = blank = self.actor.initial_memory()
+        _, action = self.actor.step(blank, obs)
+        _, features = remember(self.actor.lstm, self.weights, state, obs[None], last_action[None])
+        value = apply_head(self.head, self.weights["head"][0], features[0], action)
+        return value[0] / self.reward_scale

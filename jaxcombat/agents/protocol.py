@@ -44,9 +44,10 @@ class Experience(NamedTuple):
 class Agent(Protocol):
     """Four pure functions of a state, which is any pytree of arrays.
 
-    Two more methods are optional. `configure(task)` returns the agent with its open sizes filled
+    Three more methods are optional. `configure(task)` returns the agent with its open sizes filled
     in, or raises if it cannot learn the task. `problem(state)` returns a message if training
-    should stop.
+    should stop. `value(state)` is like `policy`, but gives the return expected after an
+    observation, for an adversary to lower.
     """
 
     def init(self, key: Array, task: Task) -> Any:

@@ -13,7 +13,7 @@ import optax
 from flax import struct
 from jax import Array
 
-from jaxcombat.agents.actor import Actor, Weights, apply_head, remember
+from jaxcombat.agents.actor import Actor, Value, Weights, apply_head, remember
 from jaxcombat.agents.networks import LSTM, MLP, Critic, Recurrent
 from jaxcombat.agents.off_policy import OffPolicy, static
 from jaxcombat.agents.protocol import Experience, Metrics, Task
@@ -146,6 +146,10 @@ class TD3(OffPolicy):
         # The target network is a running mean of the actor, and flies more steadily.
         action_size = state.memory.last_action.shape[-1]
         return Actor(state.learner.actor.target, self._lstm, self._actor(action_size), action_size)
+
+    def value(self, state: TD3State) -> Value:
+        critic, scale = state.learner.critic.target, jnp.float32(self.reward_scale)
+        return Value(self.policy(state), critic, scale, self._critic)
 
     def _learn(self, replay: Replay, learner: Learner, key: Array) -> tuple[Learner, Metrics]:
         sample_key, noise_key = jax.random.split(key)

@@ -9,11 +9,12 @@ import numpy as np
 from flax import struct
 from jax import Array
 
-from jaxcombat.checks import require_known, require_range
+from jaxcombat.checks import require_count, require_known, require_range
 from jaxcombat.fusion import once
 from jaxcombat.sim.fight import Fight
 from jaxcombat.sim.flight import Aircraft, Number
 from jaxcombat.sim.streams import Key, Stream
+from jaxcombat.sim.tables import as_table, refuse_cells
 
 # Metres and radians cannot be added, so distances between deviations are in these units.
 SCALE = Aircraft(x=2.0, y=2.0, z=2.0, speed=0.5, heading=0.003, pitch=0.003)
@@ -26,7 +27,7 @@ class Deviations(struct.PyTreeNode):
     two laws is the proof of the bound.
     """
 
-    samples: Array  # [historical_count + current_count, 6], in `Aircraft`'s order and units
+    samples: Array  # [rows, 6] as in `Aircraft`: historical, then current, then room for more
     historical_count: Number  # N
     current_count: Number  # M
     current_weight: Number  # λ: a current sample counts as this many historical ones
@@ -44,19 +45,49 @@ class Deviations(struct.PyTreeNode):
         radius: float = 0.5,
         offset: str = "step",
         scale: Aircraft = SCALE,
+        room: int = 1024,
     ) -> "Deviations":
-        """Samples are arrays [n, 6], or columns named as `Aircraft`'s fields in any case."""
+        """Samples are arrays [n, 6], or columns named as `Aircraft`'s fields in any case.
+
+        `room` is how many more samples `add_current` can take before anything compiles again.
+        """
         require_range("current_weight", current_weight, 0, ends="()")
         require_range("radius", radius, 0)
         require_known("offset", offset, ("step", "episode"))
-        scale = Aircraft(*scale)
-        require_range("scale", scale, 0, ends="()")
+        require_count("room", room, 0)
         old = as_samples("historical", historical)
         new = as_samples("current", [] if current is None else current)
         if len(old) == 0:
             raise ValueError("There are no historical samples. At least one is needed.")
-        samples = jnp.asarray(np.concatenate([old, new]))
-        return cls(samples, len(old), len(new), current_weight, radius, scale, offset)
+        samples = jnp.asarray(np.concatenate([old, new, np.zeros((room, 6))]))
+        return cls(
+            samples, len(old), len(new), current_weight, radius, checked_scale(scale), offset
+        )
+
+    def add_current(self, samples: Any) -> "Deviations":
+        """The law with more current samples. A table that is full doubles, and nothing is lost."""
+        new = as_samples("current", samples)
+        table, end = self.samples, self.count + len(new)
+        if end > len(table):
+            table = jnp.pad(table, ((0, max(end, 2 * len(table)) - len(table)), (0, 0)))
+        # In NumPy, since JAX would compile the assignment once for each number of new samples.
+        filled = np.array(table)
+        filled[self.count : end] = new
+        return self.replace(
+            samples=jnp.asarray(filled), current_count=self.current_count + len(new)
+        )
+
+    @property
+    def count(self) -> int:
+        return int(self.historical_count) + int(self.current_count)
+
+    @property
+    def weights(self) -> Array:
+        """Eq. 12: each row's chance."""
+        row = jnp.arange(len(self.samples))
+        is_filled = row < self.historical_count + self.current_count
+        mass = jnp.where(row < self.historical_count, 1.0, self.current_weight * is_filled)
+        return mass / mass.sum()
 
     def draw(self, episode_key: Key, step_key: Key, fight: Fight) -> tuple[Aircraft, Aircraft]:
         """This step's deviations, own and the opponent's, drawn apart."""
@@ -98,52 +129,20 @@ def _synthetic_samples() -> tuple[np.ndarray, np.ndarray]:
 
 def synthetic() -> Deviations:
     """The built-in law. Its samples are made up: centred, and spread by one scale."""
-    return Deviations.from_samples(*_synthetic_samples())
+    return Deviations.from_samples(*_synthetic_samples(), room=0)
 
 
 def as_samples(what: str, table: Any) -> np.ndarray:
     """A checked array [n, 6], from an array or from named columns."""
-    if isinstance(table, Aircraft):
-        table = table._asdict()
-    if hasattr(table, "keys"):
-        table = _in_field_order(what, table)
-    samples = np.asarray(table, dtype=float)
-    if samples.size == 0:
-        return samples.reshape(0, 6)
-    if samples.ndim != 2 or samples.shape[1] != 6:
-        raise ValueError(
-            f"The {what} samples have shape {samples.shape}, but need six columns: "
-            f"{', '.join(Aircraft._fields)}."
-        )
-    _refuse_cells(what, samples, ~np.isfinite(samples), "is not finite")
-    is_angle = np.isin(Aircraft._fields, ("heading", "pitch"))
-    _refuse_cells(what, samples, is_angle & (np.abs(samples) > np.pi), "is beyond ±π (degrees?)")
+    what, fields = f"{what} samples", Aircraft._fields
+    samples = as_table(what, table, fields)
+    beyond = np.isin(fields, ("heading", "pitch")) & (np.abs(samples) > np.pi)
+    refuse_cells(what, samples, fields, beyond, "is beyond ±π (degrees?)")
     return samples
 
 
-def _in_field_order(what: str, table: Any) -> np.ndarray:
-    columns = []
-    for field in Aircraft._fields:
-        matches = [name for name in table.keys() if str(name).strip().lower() == field]  # noqa: SIM118
-        if len(matches) != 1:
-            raise ValueError(
-                f"The {what} samples need exactly one column {field!r}, "
-                f"but their columns are {list(table.keys())}."
-            )
-        try:
-            columns.append(np.asarray(table[matches[0]], dtype=float))
-        except ValueError as error:
-            raise ValueError(f"The {what} column {field!r} is not all numbers: {error}") from None
-    if len({column.shape for column in columns}) > 1:
-        sizes = {name: column.size for name, column in zip(Aircraft._fields, columns, strict=True)}
-        raise ValueError(f"The {what} columns differ in length: {sizes}.")
-    return np.column_stack(columns)
-
-
-def _refuse_cells(what: str, samples: np.ndarray, bad: np.ndarray, problem: str) -> None:
-    if bad.any():
-        row, column = np.argwhere(bad)[0]
-        raise ValueError(
-            f"In the {what} samples, row {row} (from 0), column {Aircraft._fields[column]!r}: "
-            f"{samples[row, column]} {problem}."
-        )
+def checked_scale(scale: Any) -> Aircraft:
+    if np.shape(scale) != (6,):
+        raise ValueError(f"scale needs six numbers: {', '.join(Aircraft._fields)}.")
+    require_range("scale", scale, 0, ends="()")
+    return Aircraft(*scale)

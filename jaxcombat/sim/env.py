@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,14 +12,25 @@ from flax import struct
 from jax import Array
 
 from jaxcombat.sim.actions import ACTION_SPACES, ActionSpace
+from jaxcombat.sim.adversary import WorstCase
 from jaxcombat.sim.fight import Fight, Transition, advance, placement
-from jaxcombat.sim.flight import Aircraft, Airframe, Attitude, Command, Loads, Physics, settle
+from jaxcombat.sim.flight import (
+    Aircraft,
+    Airframe,
+    Attitude,
+    Command,
+    Loads,
+    Physics,
+    RandomAirframe,
+    settle,
+)
 from jaxcombat.sim.geometry import Geometry
 from jaxcombat.sim.numerics import select
 from jaxcombat.sim.observations import Observation
 from jaxcombat.sim.pilots.protocol import Memory, Pilot
 from jaxcombat.sim.rewards import Terms
 from jaxcombat.sim.rules import Outcome, Rule, terminates
+from jaxcombat.sim.sensor import Sensor
 from jaxcombat.sim.starts import Pair, as_pair
 from jaxcombat.sim.streams import Key, Stream
 
@@ -31,6 +43,9 @@ class Use(enum.IntEnum):
     OPPONENT = 2
     DEVIATIONS = 3
     NEXT_EPISODE = 4
+    OWN_AIRFRAME = 5
+    OPPONENT_AIRFRAME = 6
+    SENSOR = 7
 
 
 _USES = 16  # room for more, since changing this would change every scenario's draws
@@ -82,13 +97,14 @@ class Env:
 
     rule: Rule
     physics: Physics
-    own_airframe: Airframe
-    opponent_airframe: Airframe
+    own_airframe: Airframe | RandomAirframe
+    opponent_airframe: Airframe | RandomAirframe
     start: Callable[[Stream], Pair]
     opponent: Pilot
     reward: Callable[[Transition], Terms]
-    deviations: Any  # has `draw` as `Deviations` does, or is None
+    deviations: Any  # has `draw` as `Deviations` does, or is a `WorstCase` or None
     observation: Observation
+    sensor: Sensor | None
     actions: str = dataclasses.field(metadata={"static": True})
     name: str = dataclasses.field(metadata={"static": True})
 
@@ -108,7 +124,7 @@ class Env:
         return _step(self, state, jnp.asarray(action), and_reset=True)
 
     def observe(self, state: State) -> Array:
-        return self.observation(self.view(state))
+        return self.observation(self.sense(state, self.view(state)))
 
     def replace(self, **settings: Any) -> "Env":
         """A copy with any of `make`'s settings changed. Changing numbers compiles nothing."""
@@ -137,10 +153,11 @@ class Env:
     def begin(self, key: Key, start: Pair | None = None) -> State:
         stream = Stream.of(key)
         own, opponent = start or as_pair(self.start(stream.child(Use.START.value)), self.dtype)
+        own_airframe, opponent_airframe = self._airframes(stream)
         zero = jnp.zeros((), jnp.int32)
         return State(
-            own=settle(own, self.own_airframe),
-            opponent=settle(opponent, self.opponent_airframe),
+            own=settle(own, own_airframe),
+            opponent=settle(opponent, opponent_airframe),
             own_lock=zero,
             opponent_lock=zero,
             step=zero,
@@ -153,7 +170,8 @@ class Env:
         return select(when, self.begin(state.episode_key(Use.NEXT_EPISODE)), state)
 
     def view(self, state: State) -> Fight:
-        """The fight from own's seat."""
+        """The true fight, from own's seat."""
+        own_airframe, opponent_airframe = self._airframes(state.stream)
         return Fight(
             **placement(state.own, state.opponent),
             own_lock=state.own_lock,
@@ -161,23 +179,25 @@ class Env:
             step=state.step,
             rule=self.rule,
             physics=self.physics,
-            own_airframe=self.own_airframe,
-            opponent_airframe=self.opponent_airframe,
+            own_airframe=own_airframe,
+            opponent_airframe=opponent_airframe,
         )
+
+    def sense(self, state: State, fight: Fight) -> Fight:
+        """The fight as own measures it. One step of one episode always measures the same."""
+        if self.sensor is None:
+            return fight
+        return self.sensor(state.replace(step=fight.step).step_key(Use.SENSOR), fight)
 
     def play(self, state: State, fight: Fight, command: Command) -> tuple[State, Transition]:
         """Step own's command and the opponent's, chosen from the same `fight = view(state)`."""
         memory, answer = self.opponent.act(
             state.opponent_memory, state.step_key(Use.OPPONENT), fight.swapped()
         )
-        deviations = (None, None)
-        if self.deviations is not None:
-            keys = state.episode_key(Use.DEVIATIONS), state.step_key(Use.DEVIATIONS)
-            deviations = self.deviations.draw(*keys, fight)
-        t = advance(fight, command, answer, deviations)
-        return State(
-            t.own, t.opponent, t.own_lock, t.opponent_lock, t.step, state.stream, memory
-        ), t
+        step = functools.partial(advance, fight, command, answer)
+        t = step(self._deviate(state, fight, step))
+        after = State(t.own, t.opponent, t.own_lock, t.opponent_lock, t.step, state.stream, memory)
+        return after, t
 
     def score(self, transition: Transition) -> tuple[Array, Terms]:
         """The reward and its terms."""
@@ -185,8 +205,29 @@ class Env:
         terms = {name: jnp.asarray(terms[name], self.dtype) for name in sorted(terms)}
         return jnp.asarray(sum(terms.values())), terms
 
-    def timestep(self, transition: Transition) -> TimeStep:
-        return TimeStep(self.observation(transition), *self.score(transition), transition.outcome)
+    def timestep(self, state: State, transition: Transition) -> TimeStep:
+        """For the state and the transition that `play` returned."""
+        obs = self.observation(self.sense(state, transition))
+        return TimeStep(obs, *self.score(transition), transition.outcome)
+
+    def _airframes(self, stream: Stream) -> tuple[Airframe, Airframe]:
+        """This episode's. Drawing them again at each step costs less than carrying them."""
+        own = self.own_airframe.draw(stream.child(Use.OWN_AIRFRAME.value))
+        return own, self.opponent_airframe.draw(stream.child(Use.OPPONENT_AIRFRAME.value))
+
+    def _deviate(self, state: State, fight: Fight, step: Callable[[Pair], Transition]) -> Any:
+        law, key = self.deviations, state.step_key(Use.DEVIATIONS)
+        if law is None:
+            return None, None
+        if not isinstance(law, WorstCase):
+            return law.draw(state.episode_key(Use.DEVIATIONS), key, fight)
+
+        def worth(deviations: Pair) -> Array:
+            timestep = self.timestep(state, step(deviations))
+            later = 0.0 if law.value is None else law.value(timestep.obs)
+            return timestep.reward + jnp.where(timestep.terminated, 0.0, law.discount * later)
+
+        return law.choose(key, worth)
 
 
 @jax.jit
@@ -202,21 +243,19 @@ def _reset(env: Env, key: Key, start: Pair | None) -> tuple[State, TimeStep]:
 def _step(env: Env, state: State, action: Array, and_reset: bool) -> tuple[State, TimeStep]:
     fight = env.view(state)
     state, transition = env.play(state, fight, env.action_space.decode(action, fight))
-    timestep = env.timestep(transition)
+    timestep = env.timestep(state, transition)
     return env.restart(state, timestep.done) if and_reset else state, timestep
 
 
 def example_transition(env: Env) -> Transition:
     """The shapes and types of a transition, against which users' functions are traced."""
     number, count = (jax.ShapeDtypeStruct((), dtype) for dtype in (env.dtype, jnp.int32))
-    aircraft, attitude, loads = (
-        Aircraft(*[number] * 6),
-        Attitude(*[number] * 4),
-        Loads(*[number] * 3),
-    )
-    settings = env.rule, env.physics, env.own_airframe, env.opponent_airframe
+    aircraft, attitude = Aircraft(*[number] * 6), Attitude(*[number] * 4)
+    airframe, loads = Airframe(*[number] * 5), Loads(*[number] * 3)
     # A batch of environments is traced as one of its members.
-    settings = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((), leaf.dtype), settings)
+    settings = jax.tree.map(
+        lambda leaf: jax.ShapeDtypeStruct((), leaf.dtype), (env.rule, env.physics)
+    )
     pose = aircraft, aircraft, attitude, attitude, Geometry(*[number] * 3)
-    fields = *pose, count, count, count, *settings
+    fields = *pose, count, count, count, *settings, airframe, airframe
     return Transition(*fields, Fight(*fields), loads, loads, count)

@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxcombat.fusion import once
 from jaxcombat.sim.numerics import angle_from, length, sign, sin_cos, wrap
+from jaxcombat.sim.streams import Stream
 
 # A scalar: an array inside the simulator, though users may write a plain number.
 Number = Any
@@ -73,6 +74,20 @@ class Airframe(struct.PyTreeNode):
     min_nx: Number = -1.0  # g
     max_nx: Number = 2.0  # g
     max_nz: Number = 8.0  # g
+
+    def draw(self, stream: Stream) -> "Airframe":
+        return self
+
+
+class RandomAirframe(struct.PyTreeNode):
+    """Limits drawn for each episode, each evenly between its value in `low` and in `high`."""
+
+    low: Airframe
+    high: Airframe
+
+    def draw(self, stream: Stream) -> Airframe:
+        ends = zip(jax.tree.leaves(self.low), jax.tree.leaves(self.high), strict=True)
+        return once(Airframe(*(stream.uniform(draw, *pair) for draw, pair in enumerate(ends))))
 
 
 class Controls(NamedTuple):

@@ -39,6 +39,7 @@ def features(fight: Fight) -> Features:
         "cos_pitch": fight.own_attitude.cos_pitch,  # negative when inverted
         "own_lock": fight.own_lock.astype(ata.dtype) / rule.lock_steps,
         "opponent_lock": fight.opponent_lock.astype(ata.dtype) / rule.lock_steps,
+        "seen": (distance > 0).astype(ata.dtype),  # 0 when a sensor drops its measurement
         "x": own.x / 6000,
         "y": own.y / 6000,
         "sin_heading": fight.own_attitude.sin_heading,
@@ -55,6 +56,12 @@ RELATIVE = (
 )
 # Needed only by a reward that has walls, as `advantage` has.
 ARENA = ("x", "y", "sin_heading", "cos_heading")
+# What is left when the opponent's velocity is hidden.
+POSITION_ONLY = (
+    *("sight_forward", "sight_sideways", "sight_upward", "distance", "ata", "seen"),
+    *("speed", "height", "sin_pitch", "cos_pitch", "own_lock", "opponent_lock"),
+)
+NAMES = (*RELATIVE, "seen", *ARENA)
 
 
 class Observation(struct.PyTreeNode):

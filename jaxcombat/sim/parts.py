@@ -13,14 +13,16 @@ from jax.tree_util import Partial
 
 from jaxcombat.checks import look_up, require_count, require_known, require_range
 from jaxcombat.sim.actions import ACTION_SPACES
+from jaxcombat.sim.adversary import WorstCase
 from jaxcombat.sim.deviations import Deviations
 from jaxcombat.sim.env import Env, example_transition
 from jaxcombat.sim.fight import Fight
 from jaxcombat.sim.flight import Aircraft, Command, Controls, Loads
-from jaxcombat.sim.observations import ARENA, RELATIVE, Observation
+from jaxcombat.sim.observations import NAMES, Observation
 from jaxcombat.sim.pilots import PILOTS, Genetic, Pilot, Policy, Switch, UserPilot
 from jaxcombat.sim.pilots.protocol import Memory
 from jaxcombat.sim.rewards import REWARDS
+from jaxcombat.sim.sensor import Sensor
 from jaxcombat.sim.snapshot import Snapshot, snapshot, strongly_typed
 from jaxcombat.sim.starts import STARTS, FixedStart, Pair, RandomStart, as_pair
 from jaxcombat.sim.streams import Key, Stream
@@ -156,7 +158,7 @@ def as_observation(observation: Any, env: Env) -> Observation:
     names = (observation,) if isinstance(observation, str) else tuple(observation)
     require_count("The number of observed features", len(names))
     for name in names:
-        require_known("feature", name, RELATIVE + ARENA)
+        require_known("feature", name, NAMES)
     return Observation(names)
 
 
@@ -187,6 +189,12 @@ def as_deviations(deviations: Any, env: Env) -> Any:
         require_range("radius", deviations.radius, 0)
         require_range("current_weight", deviations.current_weight, 0, ends="()")
         return as_arrays(deviations, env.dtype, counts=("historical_count", "current_count"))
+    if isinstance(deviations, WorstCase):
+        law, discount = (
+            as_deviations(deviations.law, env),
+            as_arrays([deviations.discount], env.dtype),
+        )
+        return WorstCase(law, _as_value(deviations.value, env), *discount, deviations.exact)
     if not hasattr(deviations, "draw"):
         raise TypeError("deviations must be None or made by jaxcombat.Deviations.from_samples.")
 
@@ -196,6 +204,29 @@ def as_deviations(deviations: Any, env: Env) -> Any:
 
     examples = _EXAMPLE_STREAM, _EXAMPLE_STREAM, example_transition(env).before
     return UserDeviations(snapshot("deviations", deviations, draw, *examples)[0])
+
+
+def _as_value(value: Any, env: Env) -> Any:
+    def call(function: Callable, obs: Array) -> Array:
+        return _named_scalars(function(obs), "value")["value"]
+
+    if value is None or isinstance(value, Snapshot):
+        return value
+    obs = jax.ShapeDtypeStruct((len(env.observation_names),), env.dtype)
+    return snapshot("adversary's value", value, call, obs)[0]
+
+
+def as_sensor(sensor: Any, env: Env) -> Sensor | None:
+    if sensor is None:
+        return None
+    if not isinstance(sensor, Sensor):
+        raise TypeError(f"sensor must be None or a jaxcombat.Sensor, not {sensor!r}.")
+    for name, number in vars(sensor).items():
+        require_scalar(name, number)
+        require_range(name, number, 0)
+    require_range("drop_rate", sensor.drop_rate, 0, 1, "[]")
+    require_range("angle_noise", sensor.angle_noise, 0, np.pi, hint="Angles are in radians.")
+    return as_arrays(sensor, env.dtype)
 
 
 def _of_scalars(numbers: Any, env: Env) -> Any:

@@ -6,10 +6,11 @@ from jaxcombat.checks import look_up
 from jaxcombat.sim.deviations import synthetic
 from jaxcombat.sim.env import Env
 from jaxcombat.sim.flight import Airframe, Physics
-from jaxcombat.sim.observations import ARENA, RELATIVE, Observation
+from jaxcombat.sim.observations import ARENA, POSITION_ONLY, RELATIVE, Observation
 from jaxcombat.sim.pilots import Pilot
 from jaxcombat.sim.rewards import advantage, shaped
 from jaxcombat.sim.rules import Rule
+from jaxcombat.sim.sensor import Sensor
 from jaxcombat.sim.starts import RandomStart
 
 _LOCK = {"rule": "lock", "actions": "continuous", "start": "random"}
@@ -20,6 +21,12 @@ SCENARIOS: dict[str, dict[str, Any]] = {
     "circle-v0": {**_LOCK, "opponent": "circle"},
     "expert-v0": {**_LOCK, "opponent": "expert"},
     "genetic-v0": {**_LOCK, "opponent": "genetic"},
+    "fog-v0": {
+        **_LOCK,
+        "opponent": "expert",
+        "observation": POSITION_ONLY,
+        "sensor": Sensor(position_noise=10.0, drop_rate=0.7),
+    },
     "head-on-v0": {**_TAIL, "start": "head-on"},
     "parallel-v0": {**_TAIL, "start": "parallel"},
 }
@@ -29,14 +36,16 @@ def make(name: str, **settings: Any) -> Env:
     """A scenario's environment, with any of its settings changed."""
     reward = settings.get("reward")
     has_walls = getattr(reward, "func", reward) in ("advantage", advantage)
+    scenario = look_up("scenario", name, SCENARIOS)
+    features = scenario.get("observation", RELATIVE) + (ARENA if has_walls else ())
     defaults = {
         "physics": Physics(),
         "own_airframe": Airframe(),
         "opponent_airframe": Airframe(),
         "reward": "shaped",
         "deviations": synthetic(),
-        "observation": RELATIVE + ARENA if has_walls else RELATIVE,
     }
     groups = Rule(), Physics(), Airframe(), Airframe()
-    blank = Env(*groups, RandomStart(), Pilot(), shaped, None, Observation(), "continuous", name)
-    return blank.replace(**defaults | look_up("scenario", name, SCENARIOS) | settings)
+    parts = RandomStart(), Pilot(), shaped, None, Observation(), None
+    blank = Env(*groups, *parts, "continuous", name)
+    return blank.replace(**defaults | scenario | {"observation": features} | settings)

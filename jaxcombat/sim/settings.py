@@ -11,7 +11,7 @@ from jaxcombat.checks import look_up, require_count, require_known, require_rang
 from jaxcombat.sim import parts
 from jaxcombat.sim.actions import ACTION_SPACES
 from jaxcombat.sim.env import Env
-from jaxcombat.sim.flight import INTEGRATORS, Airframe, Physics
+from jaxcombat.sim.flight import INTEGRATORS, Airframe, Physics, RandomAirframe
 from jaxcombat.sim.rules import RULES, Rule
 
 # Each field of these groups is also a setting by itself. An airframe's applies to both sides.
@@ -25,8 +25,9 @@ _PARTS = {
     "start": parts.as_start,
     "opponent": parts.as_pilot,
     "reward": parts.as_reward,
-    "deviations": parts.as_deviations,
     "observation": parts.as_observation,
+    "sensor": parts.as_sensor,
+    "deviations": parts.as_deviations,  # after the observation, which an adversary's value takes
 }
 _COUNTS = ("lock_steps", "episode_steps")
 MAX_EPISODE_STEPS = 2**26  # so that every step of an episode has draws of its own
@@ -46,8 +47,10 @@ def configure(env: Env, settings: dict[str, Any]) -> Env:
     require_known("action space", actions, ACTION_SPACES)
     groups = {name: _group(name, env, settings) for name in _GROUPS}
     env = dataclasses.replace(env, actions=actions, **groups)
-    made = {name: make(settings[name], env) for name, make in _PARTS.items() if name in settings}
-    return dataclasses.replace(env, **made)
+    for name, make in _PARTS.items():
+        if name in settings:
+            env = dataclasses.replace(env, **{name: make(settings[name], env)})
+    return env
 
 
 def _group(name: str, env: Env, settings: dict[str, Any]) -> Any:
@@ -58,6 +61,12 @@ def _group(name: str, env: Env, settings: dict[str, Any]) -> Any:
     group = settings.get(name, getattr(env, name))
     if kind is Rule and isinstance(group, str):
         group = look_up("rule", group, RULES)
+    if kind is Airframe and isinstance(group, RandomAirframe):
+        low, high = (_group(name, env, settings | {name: end}) for end in (group.low, group.high))
+        # Each limit is drawn by itself, so the ends must be valid in any combination.
+        _check_airframe(low.replace(min_speed=high.min_speed, min_nx=high.min_nx))
+        _check_airframe(high.replace(min_speed=low.min_speed, min_nx=low.min_nx))
+        return RandomAirframe(low, high)
     if not isinstance(group, kind):
         raise TypeError(f"{name} must be a jaxcombat.{kind.__name__}, not {group!r}.")
     for field, value in ((vars(group) if name in settings else {}) | fields).items():

@@ -7,13 +7,15 @@ import jax
 import numpy as np
 
 from jaxcombat.checks import look_up
+from jaxcombat.sim.adversary import WorstCase
 from jaxcombat.sim.deviations import Deviations
 from jaxcombat.sim.env import Env
-from jaxcombat.sim.flight import Aircraft, Airframe, Physics
+from jaxcombat.sim.flight import Aircraft, Airframe, Physics, RandomAirframe
 from jaxcombat.sim.observations import Observation
 from jaxcombat.sim.pilots import PILOTS
 from jaxcombat.sim.rewards import REWARDS
 from jaxcombat.sim.rules import Rule
+from jaxcombat.sim.sensor import Sensor
 from jaxcombat.sim.starts import FixedStart, RandomStart
 from jaxcombat.training.presets import AGENTS
 
@@ -24,6 +26,7 @@ TYPES = {
     kind.__name__: kind
     for kind in (
         *(Aircraft, Airframe, Deviations, FixedStart, Observation, Physics, RandomStart, Rule),
+        *(RandomAirframe, Sensor, WorstCase),
         *map(type, PILOTS.values()),
         *map(type, AGENTS.values()),
     )

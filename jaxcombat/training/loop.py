@@ -45,7 +45,7 @@ def task_of(env: Env, num_envs: int) -> Task:
     return Task(num_envs, len(env.observation_names), space.size, space.discrete, space.name)
 
 
-def init(agent: Agent, env: Env, key: Array, num_envs: int) -> TrainState:
+def init(agent: Agent, env: Env, key: Array, num_envs: int, hook: Hook | None = None) -> TrainState:
     agent_key, fight_key, loop_key = jax.random.split(key, 3)
     keys = jax.random.key_data(jax.random.split(fight_key, num_envs))
     fights, obs = as_one_kernel(jax.vmap(_begin, (None, 0)), env, keys)
@@ -53,6 +53,7 @@ def init(agent: Agent, env: Env, key: Array, num_envs: int) -> TrainState:
     learner = agent.init(agent_key, task_of(env, num_envs))
     # Strong types, or the first chunk would compile apart from the later ones.
     learner = jax.tree.map(lambda leaf: jnp.asarray(leaf).astype(jnp.asarray(leaf).dtype), learner)
+    env = env if hook is None else hook(env, learner, jnp.int32(0))
     return TrainState(
         learner, env, fights, obs, returns, jnp.int32(0), jax.random.key_data(loop_key)
     )
@@ -80,7 +81,7 @@ def _begin(env: Env, key: Array) -> tuple[State, Array]:
 def _step(env: Env, state: State, action: Array) -> tuple:
     fight = env.view(state)
     state, transition = env.play(state, fight, env.action_space.decode(action, fight))
-    timestep = env.timestep(transition)
+    timestep = env.timestep(state, transition)
     state = once(env.restart(state, timestep.done))
     return state, env.observe(state), timestep, env.score(transition.swapped())[0]
 

@@ -10,7 +10,7 @@ from jaxcombat.agents.protocol import Agent, Task
 from jaxcombat.checks import look_up, require_count, require_known, require_range
 from jaxcombat.sim.env import Env
 from jaxcombat.training import presets
-from jaxcombat.training.curriculum import Curriculum
+from jaxcombat.training.hooks import Adversary, Curriculum
 from jaxcombat.training.loop import Hook, task_of
 
 
@@ -30,6 +30,8 @@ class Schedule:
     """Episodes in each of those."""
     curriculum_steps: int
     """Steps against `expert` before the scenario's own opponent."""
+    adversary: str
+    """none, gradient or exact: who picks the deviations within the scenario's ball."""
     checkpoint_seconds: float
     """Seconds between checkpoints."""
 
@@ -42,6 +44,7 @@ class Schedule:
             require_count(name, getattr(self, name), 1, most)
         require_count("curriculum_steps", self.curriculum_steps, 0, most)
         require_count("evaluation_episodes", self.evaluation_episodes)
+        require_known("adversary", self.adversary, ("none", "gradient", "exact"))
         require_range("checkpoint_seconds", self.checkpoint_seconds, 0, ends="[]")
         return self
 
@@ -64,10 +67,13 @@ class Plan:
         return task_of(self.env, self.schedule.num_envs)
 
     def staged(self) -> tuple[Hook | None, Env]:
-        """The hook and the environment that training uses. Evaluation uses `env` itself."""
-        if not self.schedule.curriculum_steps:
-            return self.hook, self.env
-        return Curriculum.before(self.env, self.schedule.iterations(self.schedule.curriculum_steps))
+        """The hook and the environment that training uses."""
+        hook, env, schedule = self.hook, self.env, self.schedule
+        if schedule.curriculum_steps:
+            hook, env = Curriculum.before(env, schedule.iterations(schedule.curriculum_steps))
+        if schedule.adversary != "none":
+            hook, env = Adversary.before(env, self.agent, schedule.adversary == "exact", hook)
+        return hook, env
 
 
 def make_plan(agent: Any, env: Env, seed: int, settings: dict[str, Any]) -> Plan:
@@ -115,6 +121,7 @@ def _schedule(agent: Any, env: Env, settings: dict[str, Any]) -> Schedule:
         evaluate_every=1000 * num_envs,
         evaluation_episodes=1024,
         curriculum_steps=0 if "hook" in settings else curriculum * num_envs,
+        adversary="none",
         checkpoint_seconds=60.0,
     )
     schedule = changed(defaults, settings).checked()

@@ -38,7 +38,7 @@ def _responses(env: Env) -> dict[str, Any]:
             "reward": env.score(t)[0],
             "opponent": jnp.stack(answer.limited(fight.own_airframe)),
             "start": jnp.stack([*start.own, *start.opponent]),
-            "observation": env.observation(fight),
+            "observation": env.observation(env.sense(state, fight)),
         }
 
     return jax.vmap(at_pose)(jnp.arange(_POSES, dtype=jnp.int32))

@@ -65,6 +65,14 @@ class Run:
         trainer = Trainer(self.plan)
         return trainer.policy(trainer.controller(self._whole(trainer).state))
 
+    @functools.cached_property
+    def value(self) -> Any:
+        """The last critic, as a function from an observation to the return expected after it."""
+        agent: Any = self.plan.agent
+        if not hasattr(agent, "value"):
+            raise TypeError(f"{type(agent).__name__} has no `value` method.")
+        return agent.value(self._whole(Trainer(self.plan)).state.agent)
+
     def resume(
         self, steps: int | None = None, progress: bool = True, callback: Callback | None = None
     ) -> "Run":

@@ -1,5 +1,6 @@
 """The host's side of training: it starts chunks, evaluates, saves and shows progress."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -45,14 +46,14 @@ class Trainer:
         hook, env = plan.staged()
         train_key, self._validation_key = _keys(plan.seed)
         init, chunk = _shared_programs()
-        agent, agent_and_hook = (plan.agent,), (plan.agent, hook)
+        code = {"agent": plan.agent, "hook": hook}
         if user_code(encode(plan.agent, {}, "")) or plan.hook is not None:
             # Closed over and compiled anew, so that it need be no pytree and is never stale.
-            init = outermost_jit(functools.partial(loop.init, *agent), "num_envs")
-            chunk = outermost_jit(functools.partial(loop.chunk, *agent_and_hook))
-            agent = agent_and_hook = ()  # type: ignore[assignment]
-        self._init = functools.partial(init, *agent, env, train_key, num_envs=plan.task.num_envs)
-        self._chunk = functools.partial(chunk, *agent_and_hook)
+            init = outermost_jit(functools.partial(loop.init, **code), "num_envs")
+            chunk, code = outermost_jit(functools.partial(loop.chunk, **code)), {}
+        num_envs = plan.schedule.num_envs
+        self._init = functools.partial(init, env=env, key=train_key, num_envs=num_envs, **code)
+        self._chunk = functools.partial(chunk, **code)
         require_room(plan.env, max(plan.schedule.num_envs, plan.schedule.evaluation_episodes))
         number: Any = jax.ShapeDtypeStruct((), jnp.float32)
         self.shapes = Checkpoint(result_shapes(self._init), controller_shapes(plan), number)
@@ -62,7 +63,7 @@ class Trainer:
         # Two copies: the last good state outlives the chunk that may spoil the next.
         needed = 2 * size_in_bytes(self.shapes.state)
         require_memory("Training", needed, "Lower buffer_size or num_envs.")
-        result_shapes(self._chunk, self.shapes.state, np.int32(0))
+        result_shapes(self._chunk, state=self.shapes.state, iterations=np.int32(0))
 
     def start(self) -> Checkpoint:
         state = self._init()
@@ -83,7 +84,7 @@ class Trainer:
             schedule.iterations, (schedule.steps, schedule.log_every, schedule.evaluate_every)
         )
         then = min(last, now + log - now % log, now + evaluate - now % evaluate)
-        state, tally = self._chunk(checkpoint.state, np.int32(then - now))
+        state, tally = self._chunk(state=checkpoint.state, iterations=np.int32(then - now))
         tally, controller = jax.device_get(tally), self.controller(state)
         problem = getattr(self.plan.agent, "problem", lambda _: None)(state.agent)
         if fault := find_fault(tally, self.plan.env.observation_names, controller) or problem:
@@ -105,6 +106,8 @@ class Trainer:
         Best is by return, since a user's reward may ask for something other than wins.
         """
         env, episodes = self.plan.env, self.plan.schedule.evaluation_episodes
+        if self.plan.schedule.adversary != "none":  # as it stands, aimed at this very policy
+            env = dataclasses.replace(env, deviations=checkpoint.state.env.deviations)
         report = evaluate_with_key(self.policy(controller), env, episodes, self._validation_key)
         if not np.isfinite(report.mean_return):
             raise FloatingPointError("The reward became NaN or infinite in an evaluation.")

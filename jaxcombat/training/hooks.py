@@ -1,0 +1,61 @@
+"""The built-in hooks. Each replaces leaves of the environment as training goes on."""
+
+import dataclasses
+from typing import Any
+
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+from jax.tree_util import Partial
+
+from jaxcombat.sim.adversary import worst_case
+from jaxcombat.sim.env import Env
+from jaxcombat.sim.parts import as_pilot
+from jaxcombat.sim.pilots import Switch
+from jaxcombat.sim.rewards import DEFEAT_VALUE, shaped
+
+
+class Curriculum(struct.PyTreeNode):
+    """`expert` is the opponent until `iterations` have passed.
+
+    Against `genetic` alone, a learner only learns to keep away. Meanwhile `shaped` values a
+    mutual lock at 0, so that the learner dares to close in.
+    """
+
+    iterations: int
+    mutual: Array  # what a mutual lock is worth afterwards
+
+    @classmethod
+    def before(cls, env: Env, iterations: int) -> tuple["Curriculum", Env]:
+        """The hook, and `env` with both opponents."""
+        opponent = Switch((as_pilot("expert", env), env.opponent), jnp.int32(0))
+        mutual = getattr(env.reward, "keywords", {}).get("mutual", DEFEAT_VALUE)
+        hook = cls(iterations, jnp.asarray(mutual, env.dtype))
+        return hook, dataclasses.replace(env, opponent=opponent)
+
+    def __call__(self, env: Env, learner: Any, iteration: Array) -> Env:
+        is_over = iteration >= self.iterations
+        env = dataclasses.replace(env, opponent=env.opponent.replace(choice=jnp.int32(is_over)))
+        if getattr(env.reward, "func", None) is not shaped:
+            return env
+        return dataclasses.replace(env, reward=Partial(shaped, mutual=is_over * self.mutual))
+
+
+class Adversary(struct.PyTreeNode):
+    """Aims the worst case at the learner's present value, after any other hook has run."""
+
+    agent: Any
+    other: Any
+
+    @classmethod
+    def before(cls, env: Env, agent: Any, exact: bool, other: Any) -> tuple["Adversary", Env]:
+        """The hook, and `env` with an adversary in its ball."""
+        if not hasattr(agent, "value"):
+            raise TypeError("Training against an adversary needs an agent with a `value` method.")
+        adversary = worst_case(env.deviations, None, exact, getattr(agent, "discount", 1.0))
+        return cls(agent, other), env.replace(deviations=adversary)
+
+    def __call__(self, env: Env, learner: Any, iteration: Array) -> Env:
+        env = env if self.other is None else self.other(env, learner, iteration)
+        deviations = env.deviations.replace(value=self.agent.value(learner))
+        return dataclasses.replace(env, deviations=deviations)
