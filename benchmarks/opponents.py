@@ -17,9 +17,8 @@ MATCHES = (
     ("genetic", "expert", 0.60, 1.0),
     ("pursuer", "expert", 0.0, 0.15),
     ("pursuer", "genetic", 0.0, 0.15),
-    # No figure is set for these. They show how much a little throttle control adds.
-    ("steady pursuer", "expert", 0.0, 1.0),
-    ("steady pursuer", "genetic", 0.0, 1.0),
+    ("steady pursuer", "expert", 0.0, 0.15),
+    ("steady pursuer", "genetic", 0.0, 0.15),
 )
 MAX_CRASH_RATE = 0.005
 MAX_DRIFT = 200.0  # m

@@ -64,12 +64,35 @@ def as_one_kernel(function: Callable[..., Tree], *arguments: Any) -> Tree:
     them between threads, which takes longer than the loops do. The attribute is the one that XLA
     puts on its own small `while` loops. A version that ignores it is slower, but as right.
     """
-    program = jax.jit(function)
-    results, structure = jax.tree.flatten(program(*arguments))
-    if jax.default_backend() == "cpu" and is_plain(program.trace(*arguments).jaxpr.jaxpr):
-        # This marks the operation that produced the value: the call.
-        results[0] = set_xla_metadata(results[0], xla_cpu_small_call="true", inlineable="false")
-    return jax.tree.unflatten(structure, results)
+
+    @jax.jit
+    def program(*arguments: Any) -> tuple[Tree, Array]:
+        return function(*arguments), _true_from(arguments)
+
+    if jax.default_backend() != "cpu":
+        return function(*arguments)
+    results, true = program(*arguments)
+    has_empty = any(jnp.size(leaf) == 0 for leaf in jax.tree.leaves(arguments))
+    if has_empty or not is_plain(program.trace(*arguments).jaxpr.jaxpr):
+        return results
+    # This marks the operation that produced the value: the call.
+    true = set_xla_metadata(true, xla_cpu_small_call="true", inlineable="false")
+    first, *others = jax.tree.leaves(results)
+    first = jnp.where(true, first, jnp.zeros_like(first))
+    return jax.tree.unflatten(jax.tree.structure(results), [first, *others])
+
+
+def _true_from(arguments: Any) -> Array:
+    """True, by a sum that XLA cannot see through and that reads every argument.
+
+    In jax 0.10, XLA aborts the process if a kernel's argument turns out to be unused.
+    """
+    total = jnp.int32(0)
+    for leaf in jax.tree.leaves(lax.stop_gradient(arguments)):
+        is_key = jnp.issubdtype(jnp.result_type(leaf), jax.dtypes.prng_key)
+        for entry in jnp.ravel(jax.random.key_data(leaf) if is_key else leaf)[:1]:
+            total += (entry != 0).astype(jnp.int32)
+    return (total | 1) & 1 == 1
 
 
 # Operations that need no help from XLA's runtime. Matrix products, sorts and callbacks do.

@@ -68,3 +68,12 @@ def test_map_candidates_is_a_vmap(axes):
     pairs = zip((candidates, shifts), axes or (None, None), strict=True)
     arguments = [values if axis == 0 else values[0] for values, axis in pairs]
     np.testing.assert_array_equal(*jax.jit(jax.vmap(both, axes) if axes else both)(*arguments))
+
+
+def test_a_kernel_may_have_an_argument_that_xla_finds_unused():
+    def forgets(start, count):
+        _, history = jax.lax.scan(lambda old, _: (jnp.full(64, 2.0), old), start, length=5)
+        return history[-1] + count * 0
+
+    result = jax.jit(lambda *inputs: as_one_kernel(forgets, *inputs))(jnp.ones(64), jnp.arange(64))
+    np.testing.assert_array_equal(result, 2.0)

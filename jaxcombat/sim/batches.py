@@ -25,7 +25,8 @@ def _programs(function: Callable, *static: str) -> tuple[Any, Any]:
     def whole(shared: Any, fights: Any, **settings: Any) -> Any:
         return as_one_kernel(functools.partial(function, **settings), shared, fights)
 
-    return outermost_jit(whole, *static), jax.jit(whole, static_argnames=static)
+    # A user's program may drop the result on which `as_one_kernel` relies.
+    return outermost_jit(whole, *static), jax.jit(function, static_argnames=static)
 
 
 def _cores() -> int:

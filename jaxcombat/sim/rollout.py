@@ -52,7 +52,8 @@ def rollout(
 @jax.jit(static_argnums=1)
 def split(key: Array, count: int) -> Array:
     """Keys as plain words, [count, 2], which NumPy can slice into blocks."""
-    return jax.random.key_data(jax.random.split(key, count))
+    words = jax.random.key_data(jax.random.split(key, count))
+    return jnp.stack([words[:, 0], words[:, -1]], axis=1)  # what a stream takes of any kind of key
 
 
 def require_room(env: Env, fights: int, recorded_steps: int = 0) -> None:

@@ -23,9 +23,9 @@ SCENARIOS: dict[str, dict[str, Any]] = {
     "genetic-v0": {**_LOCK, "opponent": "genetic"},
     "fog-v0": {
         **_LOCK,
-        "opponent": "expert",
+        "opponent": "circle",
         "observation": POSITION_ONLY,
-        "sensor": Sensor(position_noise=10.0, drop_rate=0.7),
+        "sensor": Sensor(position_noise=10.0, drop_rate=0.9),
     },
     "head-on-v0": {**_TAIL, "start": "head-on"},
     "parallel-v0": {**_TAIL, "start": "parallel"},

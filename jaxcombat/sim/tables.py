@@ -37,6 +37,13 @@ def refuse_cells(
         )
 
 
+def _numbers(column: Any) -> np.ndarray:
+    values = np.ravel(np.asarray(column))
+    if values.dtype.kind in "mM":  # which would convert silently, in whatever unit they have
+        raise TypeError("give times in seconds.")
+    return values.astype(float)
+
+
 def _in_field_order(what: str, table: Any, fields: Sequence[str]) -> np.ndarray:
     names, columns = list(table.keys()), {}
     for field in fields:
@@ -46,7 +53,7 @@ def _in_field_order(what: str, table: Any, fields: Sequence[str]) -> np.ndarray:
                 f"The {what} need exactly one column {field!r}, but their columns are {names}."
             )
         try:
-            columns[field] = np.ravel(np.asarray(table[matches[0]], dtype=float))
+            columns[field] = _numbers(table[matches[0]])
         except (TypeError, ValueError) as error:
             raise ValueError(
                 f"In the {what}, column {field!r} is not all numbers: {error}"

@@ -106,7 +106,8 @@ class Trainer:
         Best is by return, since a user's reward may ask for something other than wins.
         """
         env, episodes = self.plan.env, self.plan.schedule.evaluation_episodes
-        if self.plan.schedule.adversary != "none":  # as it stands, aimed at this very policy
+        has_adversary = self.plan.schedule.adversary != "none"
+        if has_adversary:  # as it stands, aimed at this very policy
             env = dataclasses.replace(env, deviations=checkpoint.state.env.deviations)
         report = evaluate_with_key(self.policy(controller), env, episodes, self._validation_key)
         if not np.isfinite(report.mean_return):
@@ -114,6 +115,8 @@ class Trainer:
         best = float(checkpoint.best_return)
         # Of two that are equal but for noise, the later has learned more.
         is_best = report.mean_return >= best - 1e-3 * abs(best)
+        # An adversary learns too, so an early score flatters, and the last policy is kept.
+        is_best |= has_adversary
         if is_best:
             best_return = jnp.asarray(np.float32(max(best, report.mean_return)))
             checkpoint = checkpoint.replace(best=controller, best_return=best_return)

@@ -2,6 +2,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import jaxcombat as jc
 from jaxcombat.sim.deviations import SCALE, synthetic
@@ -109,16 +110,18 @@ SHUFFLED = {"time": np.arange(5), **{f" {name.upper()}": NAMED[name] for name in
     ids=["lists", "dict", "any case and order", "data frame", "structured array", "aircraft"],
 )
 def test_columns_are_found_by_name(table):
-    np.testing.assert_allclose(from_samples(table, table).samples, np.tile(ROWS, (2, 1)), rtol=1e-6)
+    np.testing.assert_allclose(
+        from_samples(table, table).samples[:10], np.tile(ROWS, (2, 1)), rtol=1e-6
+    )
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"historical": np.zeros((4, 5))}, "six columns"),
-        ({"historical": np.zeros(6)}, "six columns"),
+        ({"historical": np.zeros((4, 5))}, "6 columns"),
+        ({"historical": np.zeros(6)}, "6 columns"),
         ({"historical": []}, "no historical samples"),
-        ({"current": np.zeros((6, 4))}, "current samples.*six columns"),
+        ({"current": np.zeros((6, 4))}, "current samples.*6 columns"),
         ({"historical": {**NAMED, "z": [0, 0, np.nan, 0, 0]}}, "row 2.*'z'.*not finite"),
         ({"historical": {**NAMED, "pitch": [0, 5, 0, 0, 0]}}, "row 1.*'pitch'.*degrees"),
         ({"historical": {**NAMED, "x": list("abcde")}}, "'x' is not all numbers"),
@@ -144,3 +147,19 @@ def test_bad_samples_and_settings_are_refused(arguments, message):
 def test_make_refuses_what_is_no_law(law, message):
     with pytest.raises((TypeError, ValueError), match=message):
         calm(deviations=law)
+
+
+def test_current_samples_are_added_without_a_new_shape_until_the_room_is_used():
+    rows = np.outer(np.arange(1, 12), [1, 0, 0, 0, 0, 0])
+    env = jc.make("circle-v0", deviations=jc.Deviations.from_samples(rows[:2], radius=0, room=3))
+    fuller = env.replace(deviations=env.deviations.add_current(rows[2:3]).add_current(rows[3:5]))
+    assert jax.eval_shape(lambda: env).deviations == jax.eval_shape(lambda: fuller).deviations
+
+    law = fuller.deviations.add_current(rows[5:])
+    keys = jax.random.split(jax.random.key(0), 40_000)
+    drawn = jax.vmap(lambda key: law.draw(key, key, None)[0].x)(keys)
+    values, counts = np.unique(drawn, return_counts=True)
+    expected = np.array([1, 1, *[2] * 9]) / 20
+    np.testing.assert_array_equal(values, rows[:, 0])
+    assert stats.chisquare(counts, 40_000 * expected).pvalue > 0.001
+    np.testing.assert_allclose(law.weights[:11], expected, rtol=1e-6)

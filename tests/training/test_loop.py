@@ -95,3 +95,15 @@ def test_bad_settings_are_refused_before_anything_is_written(settings, error, me
 
 def test_steps_may_be_written_as_a_float():
     assert train(steps=1.6e2).steps == 160
+
+
+@pytest.mark.parametrize("adversary", ["gradient", "exact"])
+def test_an_adversary_follows_the_learners_value_and_is_stored(adversary, tmp_path):
+    law = jc.Deviations.from_samples(np.zeros((2, 6)), radius=3.0)
+    env = short(deviations=law, sensor=jc.Sensor(1.0))
+    run = train(env, adversary=adversary, steps=320, out=tmp_path)
+    aimed, obs = run.checkpoint.state.env.deviations, jnp.linspace(-1, 1, 17)
+    assert aimed.exact == (adversary == "exact")
+    assert aimed.value(obs) == pytest.approx(run.value(obs), rel=0.2)
+    loaded = jc.load(tmp_path)
+    assert_identical((loaded.env, loaded.value, loaded.policy), (env, run.value, run.last_policy))
