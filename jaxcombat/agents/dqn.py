@@ -14,6 +14,7 @@ import optax
 from flax import struct
 from jax import Array
 
+from jaxcombat.agents.actor import apply_head
 from jaxcombat.agents.networks import MLP
 from jaxcombat.agents.off_policy import OffPolicy, static
 from jaxcombat.agents.protocol import Experience, Metrics, Task
@@ -36,6 +37,9 @@ class QFunction(struct.PyTreeNode):
 
     def values(self, obs: Array) -> Array:
         """From [..., features], each action's value [..., actions], in scaled reward."""
+        if obs.ndim > 1:
+            return apply_head(self.network, self.weights, obs)
+        # With no batch axis, not even of one, the filter can see each gradient's two factors.
         return jnp.asarray(self.network.apply({"params": self.weights}, obs))
 
     def value(self, obs: Array, action: Array) -> Array:
@@ -62,19 +66,18 @@ class DQNState(struct.PyTreeNode):
 
 
 class DQN(OffPolicy):
-    """`network` is a Flax module from observations [..., features] to values [..., actions].
+    """The learner's settings. `docs/dqn.md` explains each.
 
-    With `update_rule="ekf"` the filter takes the place of the optimiser. Nothing else differs.
+    `network` is a Flax module from one observation to one value for each action.
+    With `update_rule="ekf"` the filter takes the place of the optimiser.
     """
 
     update_rule: str = static("gradient")  # or "ekf"
-    target_rate: float = 0.02  # the share of the way that the target network moves each time
+    target_rate: float = 0.1  # the share of the way that the target network moves each time
     target_period: int = 1  # updates between its moves; with target_rate=1 they are copies
-    epsilon_start: float = 0.95  # the chance of a random action
+    epsilon_start: float = 0.95  # the share of actions that are random
     epsilon_end: float = 0.1
-    epsilon_steps: int = struct.field(
-        default=None
-    )  # transitions over which ε falls, in a straight line
+    epsilon_steps: int = struct.field(default=None)  # transitions over which ε falls
     exploration_hold: float = 16.0  # mean steps between draws of ε's coin; 1 is plain ε-greedy
     double_q: bool = static(True)  # the online network picks the action that the target scores
     n_step: int = static(4)  # rewards summed before the bootstrap
@@ -82,13 +85,13 @@ class DQN(OffPolicy):
     network: nn.Module | None = static(None)
 
     # For "gradient".
-    learning_rate: float = 3e-3  # of the default optimiser, Adam
+    learning_rate: float = 6e-3  # of the default optimiser, Adam
     optimizer: optax.GradientTransformation | None = static(None)
 
-    # For "ekf", as in `jaxcombat.ekf`. The variances follow the square of `reward_scale`.
+    # For "ekf", as in `jaxcombat.ekf`. `observation_noise` must follow the targets' scale.
     covariance: str = static("neuron")
     prior_variance: float = 0.1
-    observation_noise: float = 1.0
+    observation_noise: float = 0.3
     process_noise: float = 0.0
     forgetting: float = 1e-4
 
@@ -103,19 +106,19 @@ class DQN(OffPolicy):
             task,
             self.n_step,
             # The filter's cost per sample grows with the batch, and a gradient's does not.
-            batch_size=64 if self._is_filtered else max(256, min(task.num_envs, 4096)),
+            batch_size=64 if self._is_filtered else max(1024, min(task.num_envs, 4096)),
             buffer_size=max(2**18, 512 * task.num_envs),
             warmup_steps=max(2**12, 32 * task.num_envs),
             epsilon_steps=300 * task.num_envs,
         )
 
     def init(self, key: Array, task: Task) -> DQNState:
-        obs = jnp.zeros((1, task.observation_size), jnp.float32)
+        obs = jnp.zeros(task.observation_size, jnp.float32)
         values, variables = self._network(task.action_size).init_with_output(key, obs)
-        if jnp.shape(values) != (1, task.action_size):
+        if jnp.shape(values) != (task.action_size,):
             raise ValueError(
-                f"The network must return one value for each of {task.action_size} actions: "
-                f"shape {(1, task.action_size)} for inputs {obs.shape}, not {jnp.shape(values)}."
+                f"The network must return one value for each of {task.action_size} actions, "
+                f"not shape {jnp.shape(values)}."
             )
         weights = variables["params"]
         rule = self._filter if self._is_filtered else self._optimizer
@@ -157,7 +160,7 @@ class DQN(OffPolicy):
         return None
 
     def epsilon(self, replay: Replay) -> Array:
-        """The chance of a random action now. It is 1 while the buffer warms up."""
+        """The share of actions that are random now. It is 1 while the buffer warms up."""
         num_envs = replay.steps.reward.shape[1]
         progress = jnp.minimum(replay.written * (num_envs / self.epsilon_steps), 1)
         epsilon = self.epsilon_start + progress * (self.epsilon_end - self.epsilon_start)
@@ -193,10 +196,8 @@ class DQN(OffPolicy):
         online, rule_state, metrics = fit(learner, predict, choices, targets)
         updates = learner.updates + 1
         rate = jnp.where(updates % self.target_period == 0, self.target_rate, 0)
-        target = optax.tree.cast_like(
-            optax.incremental_update(online, learner.target, rate), online
-        )
-        return Learner(online, target, rule_state, updates), metrics
+        target = optax.incremental_update(online, learner.target, rate)
+        return Learner(online, optax.tree.cast_like(target, online), rule_state, updates), metrics
 
     def _descend(
         self, learner: Learner, predict: Predict, choices: Choice, targets: Array

@@ -38,8 +38,8 @@ PRESETS: dict[type, dict[str, dict[str, Any]]] = {
             "target_period": 100,
             "warmup_steps": 500,
             "epsilon_steps": 600 * 250,
-            "observation_noise": 1.0,
-            "forgetting": 1e-4,
+            "observation_noise": 3.0,
+            "forgetting": 0.01,
             "log_every": 5000,
             "evaluate_every": 25_000,
         }
@@ -48,7 +48,7 @@ PRESETS: dict[type, dict[str, dict[str, Any]]] = {
 
 # Iterations by the learner's class and the opponent. The key None serves any other.
 _ITERATIONS: dict[type, dict[str | None, int]] = {
-    TD3: {"straight": 12_000, "circle": 12_000, "genetic": 80_000, None: 30_000},
+    TD3: {"straight": 12_000, "circle": 12_000, "genetic": 64_000, None: 30_000},
     DQN: {None: 20_000},
 }
 _CURRICULUM_ITERATIONS = 16_000

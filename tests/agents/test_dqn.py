@@ -95,6 +95,12 @@ def test_n_step_targets_by_hand(double_q, later):
     np.testing.assert_allclose(targets, expected, rtol=1e-6)
 
 
+def test_a_network_sees_one_observation_at_a_time():
+    agent, state = tabular(network=nn.Sequential([jnp.ravel, TABLE]))
+    values = agent.policy(state).values
+    np.testing.assert_allclose(values(STATES), [values(obs) for obs in STATES], rtol=1e-6)
+
+
 def test_the_target_network_can_be_a_periodic_copy():
     agent, state = tabular(target_rate=1.0, target_period=3)
     update, copied = jax.jit(agent.update), state.learner.online
