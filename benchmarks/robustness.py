@@ -18,8 +18,8 @@ FIGHTS = 256  # per seed and figure
 # Smaller than the default networks, so that a hundred runs take minutes.
 SMALL = jc.agents.TD3(hidden_sizes=(64, 64), learning_rate=3e-3)
 
-RADII = (0.0, 1.0, 1.5, 2.0, 3.0)
-TRAINING_RADIUS = 1.5
+RADII = (0.0, 1.0, 2.0, 3.0)
+TRAINING_RADIUS = 2.0
 BALL_ITERATIONS = 20_000
 
 MEMORY_ITERATIONS = {"straight-v0": 4000, "circle-v0": 4000, "expert-v0": 10_000, "fog-v0": 8000}
@@ -53,7 +53,7 @@ def attack(seed):
 
     A critic can flatter its own actor, so each policy meets the critics of all three runs.
     """
-    env, agent = jc.make("circle-v0"), SMALL.replace(memory_size=0)
+    env, agent = jc.make("circle-v0"), SMALL.replace(memory_size=0, discount=0.99)
     ball = env.deviations.replace
     learn = functools.partial(train, agent, seed=seed, iterations=BALL_ITERATIONS)
     runs = {

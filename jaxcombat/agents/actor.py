@@ -19,6 +19,7 @@ def remember(
 ) -> tuple[Recurrent, Array]:
     """What a head sees at each time: the LSTM's summary, and the observation on a skip path."""
     history = jnp.concatenate([obs, last_action], -1).astype(state.cell.dtype)
+    summary: Any
     state, summary = lstm.apply({"params": weights["lstm"]}, state, history)
     return state, jnp.concatenate([obs.astype(summary.dtype), summary], -1)
 

@@ -28,7 +28,7 @@ class Replay(struct.PyTreeNode):
         def ring(row: Array) -> Array:
             return jnp.zeros((rows, *row.shape), row.dtype)
 
-        return cls(*jax.tree.map(ring, (example, extras)), jnp.int32(0))
+        return cls(jax.tree.map(ring, example), jax.tree.map(ring, extras), jnp.int32(0))
 
     def add(self, experience: Experience, extras: Any = ()) -> "Replay":
         head = self.written % len(self.steps.reward)
@@ -36,8 +36,8 @@ class Replay(struct.PyTreeNode):
         def write(ring: Array, row: Array) -> Array:
             return jax.lax.dynamic_update_index_in_dim(ring, row.astype(ring.dtype), head, 0)
 
-        rings = jax.tree.map(write, (self.steps, self.extras), (experience, extras))
-        return Replay(*rings, self.written + 1)
+        steps, extras = jax.tree.map(write, (self.steps, self.extras), (experience, extras))
+        return Replay(steps, extras, self.written + 1)
 
     def sample(self, key: Array, count: int, length: int = 1) -> Windows:
         """Uniformly drawn windows. At least `length` rows must have been added."""

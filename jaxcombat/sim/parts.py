@@ -190,11 +190,8 @@ def as_deviations(deviations: Any, env: Env) -> Any:
         require_range("current_weight", deviations.current_weight, 0, ends="()")
         return as_arrays(deviations, env.dtype, counts=("historical_count", "current_count"))
     if isinstance(deviations, WorstCase):
-        law, discount = (
-            as_deviations(deviations.law, env),
-            as_arrays([deviations.discount], env.dtype),
-        )
-        return WorstCase(law, _as_value(deviations.value, env), *discount, deviations.exact)
+        law, value = as_deviations(deviations.law, env), _as_value(deviations.value, env)
+        return WorstCase(law, value, jnp.asarray(deviations.discount, env.dtype), deviations.exact)
     if not hasattr(deviations, "draw"):
         raise TypeError("deviations must be None or made by jaxcombat.Deviations.from_samples.")
 

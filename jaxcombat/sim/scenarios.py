@@ -46,6 +46,6 @@ def make(name: str, **settings: Any) -> Env:
         "deviations": synthetic(),
     }
     groups = Rule(), Physics(), Airframe(), Airframe()
-    parts = RandomStart(), Pilot(), shaped, None, Observation(), None
-    blank = Env(*groups, *parts, "continuous", name)
+    parts: tuple[Any, ...] = RandomStart(), Pilot(), shaped, None, Observation(), None
+    blank = Env(*groups, *parts, actions="continuous", name=name)  # type: ignore[misc]
     return blank.replace(**defaults | scenario | {"observation": features} | settings)

@@ -20,7 +20,7 @@ class Sensor(struct.PyTreeNode):
     drop_rate: Number = 0.0  # the chance that a step brings no measurement
 
     def __call__(self, stream: Stream, fight: Fight) -> Fight:
-        spread = Aircraft(*[self.position_noise] * 3, self.speed_noise, *[self.angle_noise] * 2)
+        spread = [self.position_noise] * 3 + [self.speed_noise] + [self.angle_noise] * 2
         noise = Aircraft(*(size * _bell(stream, 4 * index) for index, size in enumerate(spread)))
         # Without a measurement the opponent shows as a copy of own, at distance 0. That tells
         # nothing about it to any feature, users' own included.

@@ -62,7 +62,7 @@ def _encode_array(array: np.ndarray, arrays: Arrays, path: str) -> Any:
 
 
 def _encode_fields(value: Any, arrays: Arrays, path: str) -> dict[str, Any]:
-    fields = value._asdict() if isinstance(value, tuple) else vars(value)
+    fields = value._asdict() if isinstance(value, Aircraft) else vars(value)
     return {name: encode(field, arrays, f"{path}.{name}") for name, field in fields.items()}
 
 

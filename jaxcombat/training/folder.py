@@ -146,4 +146,6 @@ def _plain(leaf: Any) -> Any:
 
 
 def _restore(array: np.ndarray, like: Any) -> jax.Array:
-    return jax.random.wrap_key_data(array) if _is_key(like) else jnp.asarray(array, like.dtype)
+    if _is_key(like):
+        return jax.random.wrap_key_data(jnp.asarray(array))
+    return jnp.asarray(array, like.dtype)

@@ -46,7 +46,7 @@ class Trainer:
         hook, env = plan.staged()
         train_key, self._validation_key = _keys(plan.seed)
         init, chunk = _shared_programs()
-        code = {"agent": plan.agent, "hook": hook}
+        code: dict[str, Any] = {"agent": plan.agent, "hook": hook}
         if user_code(encode(plan.agent, {}, "")) or plan.hook is not None:
             # Closed over and compiled anew, so that it need be no pytree and is never stale.
             init = outermost_jit(functools.partial(loop.init, **code), "num_envs")
