@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 import psutil
+from jax.extend.core import subjaxprs
 
 Value = TypeVar("Value")
 
@@ -52,6 +53,14 @@ def require_range(
         raise ValueError(f"{name} must lie in {interval}, but is {value}. {hint}".strip())
 
 
+def require_scalar(name: str, value: Any) -> None:
+    if np.ndim(value):
+        raise ValueError(
+            f"{name} must be one number, but has shape {np.shape(value)}. "
+            "To try many at once, use jax.vmap."
+        )
+
+
 def require_count(name: str, value: Any, low: int = 1, high: int = 2**31 - 1) -> None:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{name} must be a whole number, not {value!r}.")
@@ -62,6 +71,14 @@ def require_count(name: str, value: Any, low: int = 1, high: int = 2**31 - 1) ->
 def size_in_bytes(tree: Any) -> int:
     """The size of a pytree of arrays, or of the shapes that `jax.eval_shape` gives."""
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def largest_value(jaxpr: Any) -> int:
+    """The size in bytes of the largest array that a traced program computes."""
+    sizes = [
+        size_in_bytes(v.aval) for e in jaxpr.eqns for v in e.outvars if hasattr(v.aval, "shape")
+    ]
+    return max([0, *sizes, *map(largest_value, subjaxprs(jaxpr))])
 
 
 def require_memory(what: str, needed: int, advice: str) -> None:

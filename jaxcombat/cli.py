@@ -16,6 +16,14 @@ from jaxcombat.training.plan import Schedule
 from jaxcombat.training.presets import AGENTS
 
 INTERRUPTED = 130  # the shells' exit status for Ctrl-C
+_EXPECTED = (
+    FloatingPointError,
+    MemoryError,
+    OSError,
+    TypeError,
+    ValueError,
+    jax.errors.JaxRuntimeError,
+)
 
 
 def _options(name: str, kinds: list[type]) -> type:
@@ -26,6 +34,8 @@ def _options(name: str, kinds: list[type]) -> type:
         for field in dataclasses.fields(kind)
         if field.type in (bool, int, float, str, tuple[int, ...])
     }
+    counts = {name: int | float for name in fields if name.endswith(("steps", "every"))}  # as 1e6
+    fields |= counts  # type: ignore[arg-type]
     optional = [(field, kind | None, None) for field, kind in fields.items()]  # type: ignore[operator]
     return dataclasses.make_dataclass(name, optional, frozen=True)  # type: ignore[arg-type]
 
@@ -129,7 +139,7 @@ def main(arguments: list[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Stopped. Run the same command to go on.", file=sys.stderr)
         return INTERRUPTED
-    except (FloatingPointError, MemoryError, OSError, TypeError, ValueError) as error:
+    except _EXPECTED as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
     return 0

@@ -51,10 +51,10 @@ def outermost_jit(function: Callable, *static: str) -> Any:
     return jax.jit(function, static_argnames=static, compiler_options=options)
 
 
-def result_shapes(program: functools.partial, **arguments: Any) -> Any:
-    """`jax.eval_shape` for a partial of an `outermost_jit`, which may not be traced through."""
+def trace(program: functools.partial, **arguments: Any) -> Any:
+    """Trace a partial of an `outermost_jit`, which `jax.eval_shape` may not pass through."""
     jitted: Any = program.func
-    return jitted.eval_shape(**program.keywords, **arguments)
+    return jitted.trace(**program.keywords, **arguments)
 
 
 def as_one_kernel(function: Callable[..., Tree], *arguments: Any) -> Tree:

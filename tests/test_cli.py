@@ -5,7 +5,7 @@ from matplotlib.image import imread
 
 from jaxcombat.cli import main
 
-SMALL = "--steps 320 --num-envs 8 --hidden-sizes 8 --buffer-size 256 --evaluation-episodes 1024"
+SMALL = "--steps 3.2e2 --num-envs 8 --hidden-sizes 8 --buffer-size 256 --evaluation-episodes 1024"
 
 
 def test_train_draws_a_fight_and_evaluate_repeats_its_report(tmp_path, capsys):

@@ -9,7 +9,7 @@ import numpy as np
 from flax import struct
 from jax import Array
 
-from jaxcombat.checks import require_count, require_known, require_range
+from jaxcombat.checks import require_count, require_known, require_range, require_scalar
 from jaxcombat.fusion import once
 from jaxcombat.sim.fight import Fight
 from jaxcombat.sim.flight import Aircraft, Number
@@ -51,6 +51,8 @@ class Deviations(struct.PyTreeNode):
 
         `room` is how many more samples `add_current` can take before anything compiles again.
         """
+        require_scalar("current_weight", current_weight)
+        require_scalar("radius", radius)
         require_range("current_weight", current_weight, 0, ends="()")
         require_range("radius", radius, 0)
         require_known("offset", offset, ("step", "episode"))

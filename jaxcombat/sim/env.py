@@ -207,7 +207,7 @@ class Env:
 
     def timestep(self, state: State, transition: Transition) -> TimeStep:
         """For the state and the transition that `play` returned."""
-        obs = self.observation(self.sense(state, transition))
+        obs = self.observation(self.sense(state, transition.after))
         return TimeStep(obs, *self.score(transition), transition.outcome)
 
     def _airframes(self, stream: Stream) -> tuple[Airframe, Airframe]:

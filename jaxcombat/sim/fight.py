@@ -82,6 +82,11 @@ class Transition(Fight):
     outcome: Array  # [] int32, an `Outcome`
 
     @property
+    def after(self) -> Fight:
+        """The fight alone, as pilots and observations take it."""
+        return Fight(**{name: getattr(self, name) for name in Fight.__dataclass_fields__})
+
+    @property
     def controls(self) -> Controls:
         return Controls(self.loads.nx, self.loads.nz, self.loads.roll)
 

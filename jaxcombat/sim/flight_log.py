@@ -28,8 +28,11 @@ def deviations_from_log(log: Any, env: Env) -> np.ndarray:
     is_angle = np.isin(FIELDS, ("heading", "pitch", "roll"))
     beyond = is_angle & (np.abs(table) > 2 * np.pi + 1e-3)
     refuse_cells(_WHAT, table, FIELDS, beyond, "is beyond ±2π (degrees?)")
-    too_slow = np.isin(FIELDS, "speed") & (table <= 0)
-    refuse_cells(_WHAT, table, FIELDS, too_slow, "is not a flying speed")
+    # The model's clamp would count the whole gap to the limit as a deviation, at every step.
+    slowest, fastest = float(env.own_airframe.min_speed), float(env.own_airframe.max_speed)
+    outside = np.isin(FIELDS, "speed") & ((table < slowest - 0.01) | (table > fastest + 0.01))
+    limits = f"is outside min_speed={slowest:g} to max_speed={fastest:g}. Make the env's limits fit"
+    refuse_cells(_WHAT, table, FIELDS, outside, limits)
     time, states, controls = table[:, 0], table[:, 1:7], table[:, 7:]
     _require_step(time, float(env.physics.time_step))
 

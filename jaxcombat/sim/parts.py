@@ -11,7 +11,7 @@ from flax import struct
 from jax import Array
 from jax.tree_util import Partial
 
-from jaxcombat.checks import look_up, require_count, require_known, require_range
+from jaxcombat.checks import look_up, require_count, require_known, require_range, require_scalar
 from jaxcombat.sim.actions import ACTION_SPACES
 from jaxcombat.sim.adversary import WorstCase
 from jaxcombat.sim.deviations import Deviations
@@ -63,14 +63,6 @@ def as_arrays(tree: Any, dtype: jnp.dtype, counts: tuple[str, ...] = ()) -> Any:
         return jnp.asarray(leaf, jnp.int32 if is_count else dtype)
 
     return jax.tree.map_with_path(convert, tree)
-
-
-def require_scalar(name: str, value: Any) -> None:
-    if np.ndim(value):
-        raise ValueError(
-            f"{name} must be one number, but has shape {np.shape(value)}. "
-            "To try many at once, call env.replace under jax.vmap."
-        )
 
 
 # The lower limits of built-in parts' numbers. Any other need only be finite.

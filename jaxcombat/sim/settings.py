@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcombat.checks import look_up, require_count, require_known, require_range
+from jaxcombat.checks import look_up, require_count, require_known, require_range, require_scalar
 from jaxcombat.sim import parts
 from jaxcombat.sim.actions import ACTION_SPACES
 from jaxcombat.sim.env import Env
@@ -70,7 +70,7 @@ def _group(name: str, env: Env, settings: dict[str, Any]) -> Any:
     if not isinstance(group, kind):
         raise TypeError(f"{name} must be a jaxcombat.{kind.__name__}, not {group!r}.")
     for field, value in ((vars(group) if name in settings else {}) | fields).items():
-        parts.require_scalar(field, value)
+        require_scalar(field, value)
     group = dataclasses.replace(group, **fields)
     _CHECKS[kind](group)
     return parts.as_arrays(group, env.dtype, _COUNTS)

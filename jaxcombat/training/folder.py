@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
+import filelock
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -21,7 +22,7 @@ FORMAT = 1
 SETTINGS, METRICS = "run.json", "metrics.jsonl"
 ARRAYS, POLICY, CHECKPOINT = "arrays.npz", "policy.npz", "checkpoint.npz"
 PLAN_ENTRIES = ("seed", "precision", "agent", "env", "hook", "schedule")  # of SETTINGS
-_PARTIAL = ".partial"
+_LOCK, _PARTIAL = "jaxcombat.lock", ".partial"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,20 +32,31 @@ class Folder:
     def has(self, name: str) -> bool:
         return (self.path / name).is_file()
 
-    def require_vacant(self) -> None:
-        """Refuse a place that holds anything but the remains of a first save."""
-        if self.path.exists() and (
-            not self.path.is_dir()
-            or any(entry.name != SETTINGS + _PARTIAL for entry in self.path.iterdir())
-        ):
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold the folder for writing. It must be a run's or vacant, and in no one else's use."""
+        if self.has(SETTINGS):
+            self.read_settings()
+        elif self.path.exists() and not self._is_vacant():
             raise FileExistsError(
                 f"{self.path} exists and is not a jaxcombat run. Choose a new or empty folder."
             )
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            held = filelock.FileLock(self.path / _LOCK).acquire(timeout=0)
+        except filelock.Timeout:
+            raise FileExistsError(f"Another training is writing to {self.path}.") from None
+        with held:
+            yield
+
+    def _is_vacant(self) -> bool:
+        remains = {_LOCK, SETTINGS + _PARTIAL}  # of a run that was killed as it began
+        return self.path.is_dir() and all(entry.name in remains for entry in self.path.iterdir())
 
     def read_settings(self) -> dict[str, Any]:
         if not self.has(SETTINGS):
             raise FileNotFoundError(f"{self.path} is not a jaxcombat run: it has no {SETTINGS}.")
-        with self._reading(SETTINGS) as path:
+        with self.reading(SETTINGS) as path:
             settings = json.loads(path.read_bytes())
             version = int(settings["jaxcombat_format"])
         if version > FORMAT:
@@ -64,7 +76,7 @@ class Folder:
     def read_metrics(self) -> list[Row]:
         if not self.has(METRICS):
             return []
-        with self._reading(METRICS) as path:
+        with self.reading(METRICS) as path:
             *lines, last = path.read_bytes().split(b"\n")
             # A kill may have cut the last line short.
             with contextlib.suppress(ValueError):
@@ -80,7 +92,7 @@ class Folder:
             file.write(_line(row))
 
     def read_arrays(self, name: str) -> Arrays:
-        with self._reading(name) as path, np.load(path, allow_pickle=False) as archive:
+        with self.reading(name) as path, np.load(path, allow_pickle=False) as archive:
             return dict(archive)
 
     def write_arrays(self, name: str, arrays: Arrays) -> None:
@@ -91,9 +103,10 @@ class Folder:
         leaves = jax.tree.leaves_with_path(tree)
         self.write_arrays(name, {_name(path): _plain(leaf) for path, leaf in leaves})
 
-    def read_tree(self, name: str, like: Any) -> Any:
-        """The stored pytree, which must have exactly the names and shapes of `like`."""
-        stored = self.read_arrays(name)
+    def read_tree(self, name: str, like: Any, branch: str = "") -> Any:
+        """The stored pytree or a branch of it, with exactly the names and shapes of `like`."""
+        arrays = self.read_arrays(name).items()
+        stored = {key.removeprefix(branch): a for key, a in arrays if key.startswith(branch)}
         expected = jax.eval_shape(lambda tree: jax.tree.map(_plain, tree), like)
         shapes = {_name(path): leaf.shape for path, leaf in jax.tree.leaves_with_path(expected)}
         for key in shapes | stored:
@@ -106,7 +119,7 @@ class Folder:
         return jax.tree.map_with_path(lambda path, leaf: _restore(stored[_name(path)], leaf), like)
 
     @contextlib.contextmanager
-    def _reading(self, name: str) -> Iterator[Path]:
+    def reading(self, name: str) -> Iterator[Path]:
         try:
             yield self.path / name
         except (EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
@@ -117,7 +130,6 @@ class Folder:
     @contextlib.contextmanager
     def _writing(self, name: str) -> Iterator[IO[bytes]]:
         """The old file stays in place until the new one is safely on disk."""
-        self.path.mkdir(parents=True, exist_ok=True)
         partial = self.path / (name + _PARTIAL)
         with partial.open("wb") as file:
             yield file

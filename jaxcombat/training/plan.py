@@ -1,13 +1,14 @@
 """From the arguments of `train` to a complete, checked plan."""
 
 import dataclasses
+import warnings
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxcombat.agents.protocol import Agent, Task
-from jaxcombat.checks import look_up, require_count, require_known, require_range
+from jaxcombat.checks import look_up, require_count, require_known, require_range, require_scalar
 from jaxcombat.sim.env import Env
 from jaxcombat.training import presets
 from jaxcombat.training.hooks import Adversary, Curriculum
@@ -66,6 +67,9 @@ class Plan:
     def task(self) -> Task:
         return task_of(self.env, self.schedule.num_envs)
 
+    def agent_shapes(self) -> Any:
+        return jax.eval_shape(lambda: self.agent.init(jax.random.key(0), self.task))
+
     def staged(self) -> tuple[Hook | None, Env]:
         """The hook and the environment that training uses."""
         hook, env, schedule = self.hook, self.env, self.schedule
@@ -110,7 +114,7 @@ def _require_protocol(agent: Any) -> None:
 
 
 def _schedule(agent: Any, env: Env, settings: dict[str, Any]) -> Schedule:
-    default_envs = presets.num_envs(agent, jax.default_backend())
+    default_envs = presets.num_envs(jax.default_backend())
     num_envs = _as_type("num_envs", settings.get("num_envs", default_envs), int)
     require_count("num_envs", num_envs)
     iterations, curriculum = presets.iterations(agent, env)
@@ -125,6 +129,13 @@ def _schedule(agent: Any, env: Env, settings: dict[str, Any]) -> Schedule:
         checkpoint_seconds=60.0,
     )
     schedule = changed(defaults, settings).checked()
+    if schedule.curriculum_steps >= schedule.steps:
+        # It is not shortened to fit, since a larger `steps` must extend the same run.
+        warnings.warn(
+            f"All {schedule.steps:,} steps fall within curriculum_steps="
+            f"{schedule.curriculum_steps:,}, so training meets only 'expert'.",
+            stacklevel=4,
+        )
     if schedule.curriculum_steps and "hook" in settings:
         raise ValueError("The curriculum is a hook too. Pass hook or curriculum_steps, not both.")
     return schedule
@@ -141,8 +152,7 @@ def _as_type(name: str, value: Any, kind: Any) -> Any:
     """Takes 1e6 for a count and 1 for a rate, so that equal settings compile and compare alike."""
     if kind is float:
         require_range(name, value, ends="[]")
-        if np.ndim(value):
-            raise ValueError(f"{name} must be a single number, but is {value}.")
+        require_scalar(name, value)
         return float(value)
     if kind is int and isinstance(value, float | np.number) and float(value).is_integer():
         return int(value)

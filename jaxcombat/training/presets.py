@@ -48,7 +48,7 @@ PRESETS: dict[type, dict[str, dict[str, Any]]] = {
 
 # Iterations by the learner's class and the opponent. The key None serves any other.
 _ITERATIONS: dict[type, dict[str | None, int]] = {
-    TD3: {"straight": 12_000, "circle": 12_000, "genetic": 64_000, None: 30_000},
+    TD3: {"straight": 12_000, "circle": 12_000, "genetic": 128_000, None: 30_000},
     DQN: {None: 20_000},
 }
 _CURRICULUM_ITERATIONS = 16_000
@@ -58,7 +58,7 @@ def named(agent: Any, preset: str) -> dict[str, Any]:
     return look_up("preset", preset, {"default": {}} | PRESETS.get(type(agent), {}))
 
 
-def num_envs(agent: Any, backend: str) -> int:
+def num_envs(backend: str) -> int:
     return 256 if backend == "cpu" else 4096
 
 

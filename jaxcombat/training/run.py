@@ -14,7 +14,7 @@ from jaxcombat.checks import require_known
 from jaxcombat.sim.env import Env
 from jaxcombat.sim.pilots import Policy
 from jaxcombat.training import storage
-from jaxcombat.training.folder import CHECKPOINT, POLICY, SETTINGS, Folder
+from jaxcombat.training.folder import CHECKPOINT, POLICY, Folder
 from jaxcombat.training.metrics import Row
 from jaxcombat.training.plan import Plan, changed, make_plan
 from jaxcombat.training.progress import Progress
@@ -22,7 +22,6 @@ from jaxcombat.training.trainer import Checkpoint, Trainer, controller_shapes
 
 Place = str | os.PathLike
 Callback = Callable[[Row], object]
-_CODE = ("agent", "reward", "opponent", "start", "observation", "deviations", "hook")
 
 
 class TrainingDiverged(FloatingPointError):
@@ -40,15 +39,21 @@ class Run:
     metrics: list[Row]
     path: Path | None = None
     checkpoint: Checkpoint | None = None  # None after `load`, which leaves it on disk
-    absent: tuple[str, ...] = ()  # the user's code that `load` was not given
+    absent: tuple[str, ...] = ()  # the user's code that `load` was not given, or was given changed
 
     @property
     def env(self) -> Env:
         return self.plan.env
 
     @property
+    def iteration(self) -> int:
+        if self.checkpoint is not None:
+            return self.checkpoint.iteration
+        return self.metrics[-1]["steps"] // self.plan.schedule.num_envs if self.metrics else 0
+
+    @property
     def steps(self) -> int:
-        return self.metrics[-1]["steps"] if self.metrics else 0
+        return self.iteration * self.plan.schedule.num_envs
 
     @property
     def finished(self) -> bool:
@@ -60,18 +65,17 @@ class Run:
         """What run.json records."""
         return storage.describe(self.plan)[0]
 
-    @functools.cached_property
+    @property
     def last_policy(self) -> Policy:
-        trainer = Trainer(self.plan)
-        return trainer.policy(trainer.controller(self._whole(trainer).state))
+        return self.policy.replace(controller=self.plan.agent.policy(self._learner))
 
-    @functools.cached_property
+    @property
     def value(self) -> Any:
         """The last critic, as a function from an observation to the return expected after it."""
         agent: Any = self.plan.agent
         if not hasattr(agent, "value"):
             raise TypeError(f"{type(agent).__name__} has no `value` method.")
-        return agent.value(self._whole(Trainer(self.plan)).state.agent)
+        return agent.value(self._learner)
 
     def resume(
         self, steps: int | None = None, progress: bool = True, callback: Callback | None = None
@@ -82,25 +86,37 @@ class Run:
         schedule = changed(self.plan.schedule, changes).checked()
         trainer = Trainer(dataclasses.replace(self.plan, schedule=schedule))
         trainer.check()
-        if self.path is not None:
-            return _fly(trainer, _open(trainer, self.path), progress, callback)
-        return _fly(trainer, dataclasses.replace(self, plan=trainer.plan), progress, callback)
+        run = dataclasses.replace(self, plan=trainer.plan, checkpoint=self._whole(trainer))
+        if self.path is None:
+            return _fly(trainer, run, progress, callback)
+        with Folder(self.path).locked():
+            return _fly(trainer, _open(trainer, Folder(self.path), run), progress, callback)
 
     def save(self, path: Place) -> "Run":
         """Write the run to a new or empty folder. Returns the run that lives there."""
         self._require_all_code()
-        folder = _folder(path)
-        if folder.has(SETTINGS):
-            raise FileExistsError(f"{folder.path} already holds a run. Choose a new folder.")
-        checkpoint = self._whole(Trainer(self.plan))
-        storage.claim(folder, self.plan)
-        folder.write_metrics(self.metrics)
-        run = dataclasses.replace(self, path=folder.path, checkpoint=checkpoint)
-        _store(run)
+        folder, trainer = _folder(path), Trainer(self.plan)
+        run = dataclasses.replace(self, checkpoint=self._whole(trainer))
+        with folder.locked():
+            if folder.has(CHECKPOINT):
+                raise FileExistsError(f"{folder.path} already holds a run. Choose a new folder.")
+            run = _open(trainer, folder, run)
+            _store(run)
         return run
 
+    @functools.cached_property
+    def _learner(self) -> Any:
+        if self.checkpoint is not None:
+            return self.checkpoint.state.agent
+        return self._home.read_tree(CHECKPOINT, self.plan.agent_shapes(), "state/agent/")
+
     def _whole(self, trainer: Trainer) -> Checkpoint:
-        return self.checkpoint or _folder(self.path or "").read_tree(CHECKPOINT, trainer.shapes)
+        return self.checkpoint or self._home.read_tree(CHECKPOINT, trainer.shapes)
+
+    @property
+    def _home(self) -> Folder:
+        assert self.path is not None  # a run without a checkpoint in memory was loaded
+        return Folder(self.path)
 
     def _require_all_code(self) -> None:
         if self.absent:
@@ -133,8 +149,11 @@ def train(
     settings = {name: v for name, v in (settings | {"steps": steps}).items() if v is not None}
     trainer = Trainer(make_plan(agent, env, seed, settings))
     trainer.check()
-    run = _run(trainer, trainer.start(), []) if out is None else _open(trainer, out)
-    return _fly(trainer, run, progress, callback)
+    if out is None:
+        return _fly(trainer, _run(trainer, trainer.start(), []), progress, callback)
+    folder = _folder(out)
+    with folder.locked():
+        return _fly(trainer, _open(trainer, folder), progress, callback)
 
 
 def load(path: Place, **code: Any) -> Run:
@@ -143,7 +162,7 @@ def load(path: Place, **code: Any) -> Run:
     Users' code is not stored. Pass it back by the name of its part: `agent=`, `reward=` and so on.
     """
     for name in code:
-        require_known("argument", name, _CODE)
+        require_known("argument", name, storage.CODE_PARTS)
     folder = _folder(path)
     plan, absent = storage.read_plan(folder, {k: v for k, v in code.items() if v is not None})
     stored = folder.read_tree(POLICY, _policy_file(controller_shapes(plan), 0))
@@ -172,15 +191,17 @@ def _run(
     return Run(trainer.plan, trainer.policy(checkpoint.best), rows, path, checkpoint)
 
 
-def _open(trainer: Trainer, path: Place) -> Run:
-    """The run in a folder as of its checkpoint, or a new one."""
-    folder = _folder(path)
+def _open(trainer: Trainer, folder: Folder, in_hand: Run | None = None) -> Run:
+    """The run in a locked folder as of its checkpoint, or the one in hand if that is further."""
     storage.claim(folder, trainer.plan)
-    resumes = folder.has(CHECKPOINT)
-    checkpoint = folder.read_tree(CHECKPOINT, trainer.shapes) if resumes else trainer.start()
-    rows = _rows_until(folder, trainer.plan, checkpoint.iteration)
-    folder.write_metrics(rows)
-    return _run(trainer, checkpoint, rows, folder.path)
+    run = in_hand
+    if folder.has(CHECKPOINT):
+        checkpoint = folder.read_tree(CHECKPOINT, trainer.shapes)
+        stored = _run(trainer, checkpoint, _rows_until(folder, trainer.plan, checkpoint.iteration))
+        run = stored if run is None or stored.iteration >= run.iteration else run
+    run = run or _run(trainer, trainer.start(), [])
+    folder.write_metrics(run.metrics)
+    return dataclasses.replace(run, path=folder.path)
 
 
 def _store(run: Run) -> None:
@@ -223,5 +244,17 @@ def _fly(trainer: Trainer, run: Run, progress: bool, callback: Callback | None) 
         message = f"{error} Training stopped, and kept the last good state, at {run.steps:,} steps."
         raise TrainingDiverged(message, run) from None
     finally:
-        _store(run)
+        _store_despite_ctrl_c(run)
     return run
+
+
+def _store_despite_ctrl_c(run: Run) -> None:
+    while True:
+        try:
+            return _store(run)
+        except KeyboardInterrupt:
+            Progress.note("Saving the run first.")
+        except OSError as error:  # such as a full disk
+            error.run = run  # type: ignore[attr-defined]
+            error.add_note("This error's `run` is the run so far: `run.save` it elsewhere.")
+            raise

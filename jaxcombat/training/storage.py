@@ -9,7 +9,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcombat.sim.env import Env
 from jaxcombat.sim.parts import Absent
 from jaxcombat.sim.scenarios import make
 from jaxcombat.training import probe
@@ -20,29 +19,37 @@ from jaxcombat.version import VERSION
 
 # These do not change what is learned, so a resume may choose them anew.
 _FREE = ("steps", "checkpoint_seconds")
+# The parts that may be a user's code. Without the first two there is no policy.
+CODE_PARTS = ("agent", "observation", "reward", "opponent", "start", "deviations", "hook")
+_POLICY_PARTS = CODE_PARTS[:2]
 
 
 def describe(plan: Plan) -> tuple[dict[str, Any], Arrays]:
     """The contents of run.json, and the arrays that it names."""
     arrays: Arrays = {}
-    libraries = {name: version(name) for name in ("jax", "jaxlib", "flax", "optax", "numpy")}
+    versions = {"jaxcombat": VERSION, "python": platform.python_version()}
+    versions |= {name: version(name) for name in ("jax", "jaxlib", "flax", "optax", "numpy")}
     settings = {
         "seed": plan.seed,
         "precision": plan.env.dtype.name,
         **{name: encode(getattr(plan, name), arrays, name) for name in ("agent", "env", "hook")},
         "schedule": {name: encode(v, arrays, name) for name, v in vars(plan.schedule).items()},
         "device": jax.devices()[0].device_kind,
-        "versions": {"jaxcombat": VERSION, "python": platform.python_version()} | libraries,
+        "versions": versions,
     }
     return settings, arrays
 
 
+def _parts(settings: dict[str, Any]) -> dict[str, Any]:
+    return {**settings["env"], "agent": settings["agent"], "hook": settings["hook"]}
+
+
 def claim(folder: Folder, plan: Plan) -> None:
-    """Make the folder this plan's, unless it holds anything else."""
+    """Make a locked folder this plan's, unless it holds another run."""
     settings, arrays = describe(plan)
-    arrays |= probe.responses(plan.env, [k for k, v in settings["env"].items() if user_code(v)])
-    if user_code(settings["agent"].get("optimizer")):
-        arrays["probe.optimizer"] = probe.optimizer_response(plan.agent.optimizer)  # type: ignore[attr-defined]
+    for name, part in _parts(settings).items():
+        if user_code(part):
+            arrays[f"probe.{name}"] = probe.response(plan, name)
     if folder.has(SETTINGS):
         stored = folder.read_settings()
         _require_same(folder, stored, settings, arrays)
@@ -50,8 +57,6 @@ def claim(folder: Folder, plan: Plan) -> None:
             raise FileExistsError(f"{folder.path} holds a policy but no checkpoint to resume from.")
         steps = max(stored["schedule"]["steps"], plan.schedule.steps)
         settings = stored | {"schedule": settings["schedule"] | {"steps": steps}}
-    else:
-        folder.require_vacant()
     folder.write_settings(settings)
     if not folder.has(ARRAYS):
         folder.write_arrays(ARRAYS, arrays)
@@ -65,10 +70,8 @@ def _require_same(folder: Folder, stored: dict, wanted: dict, arrays: Arrays) ->
     changes = differences(identity(stored), identity(wanted))
     if not changes and folder.has(ARRAYS):
         for name, old in folder.read_arrays(ARRAYS).items():
-            # Probes are computed, so another device may round them differently.
-            tolerance = 1e-4 if name.startswith("probe.") else 0
-            new = arrays[name]
-            if old.shape != new.shape or not np.allclose(old, new, tolerance, tolerance, True):
+            is_same = probe.agrees if name.startswith("probe.") else np.array_equal
+            if not is_same(old, arrays[name]):
                 changes.append(f"the {name.rpartition('.')[2]} gave other values")
     if changes:
         raise FileExistsError(
@@ -78,24 +81,29 @@ def _require_same(folder: Folder, stored: dict, wanted: dict, arrays: Arrays) ->
 
 
 def read_plan(folder: Folder, code: dict[str, Any]) -> tuple[Plan, list[str]]:
-    """The stored plan with the user's `code` put back, and the parts that are still absent."""
+    """The stored plan with the user's `code` put back, and the parts that are not the run's own."""
     settings = folder.read_settings()
     if not folder.has(POLICY):
         raise FileNotFoundError(f"{folder.path} has no policy yet. Train again to resume it.")
-    arrays = folder.read_arrays(ARRAYS)
-    stored = {**settings["env"], "agent": settings["agent"], "hook": settings["hook"]}
-    absent = [name for name, part in stored.items() if user_code(part) and name not in code]
-    parts = {
-        name: _stand_in(folder, name, user_code(part)) if name in absent else decode(part, arrays)
-        for name, part in stored.items()
-        if name not in code
-    } | code
+    arrays, stored = folder.read_arrays(ARRAYS), _parts(settings)
+    with folder.reading(SETTINGS):
+        needed = [name for name in CODE_PARTS if user_code(stored[name])]
+        parts = {name: decode(part, arrays) for name, part in stored.items() if name not in needed}
+        schedule = Schedule(**{k: decode(v, arrays) for k, v in settings["schedule"].items()})
+    if unused := [name for name in code if name not in needed]:
+        raise ValueError(
+            f"The run's {unused[0]} is built in, so load needs no {unused[0]}=. To fly with "
+            "another, use run.env.replace."
+        )
+    absent = [name for name in needed if name not in code]
+    parts |= {name: _stand_in(folder, name, user_code(stored[name])) for name in absent} | code
     agent, hook = parts.pop("agent"), parts.pop("hook")
-    plan = Plan(agent, make(**parts), settings["seed"], Schedule(**settings["schedule"]), hook)
-    _require_same_features(plan.env, settings["env"]["observation"]["names"])
+    plan = Plan(agent, make(**parts), settings["seed"], schedule, hook)
     if hasattr(agent, "configure"):
-        plan = dataclasses.replace(plan, agent=_sized_as_stored(plan, settings["agent"], arrays))
-    return plan, absent
+        plan = dataclasses.replace(plan, agent=_sized_as_stored(plan, stored["agent"], arrays))
+    # A hook acts on the whole environment, so it can be judged only when that is complete.
+    checked = [name for name in code if not (name == "hook" and absent)]
+    return plan, absent + [name for name in checked if _is_changed(plan, name, arrays)]
 
 
 def _stand_in(folder: Folder, part: str, names: list[str]) -> Any:
@@ -103,7 +111,7 @@ def _stand_in(folder: Folder, part: str, names: list[str]) -> Any:
         f"The run's {part} is your own code ({', '.join(names)}), which is never stored. "
         f"Pass it back with jaxcombat.load({str(folder.path)!r}, {part}=...)."
     )
-    if part in ("agent", "observation"):  # there is no policy without these
+    if part in _POLICY_PARTS:
         raise ValueError(message)
     if part == "reward":
         warnings.warn(f"{message} Until then, returns are those of 'shaped'.", stacklevel=5)
@@ -111,17 +119,20 @@ def _stand_in(folder: Folder, part: str, names: list[str]) -> Any:
     return Absent(message)
 
 
-def _require_same_features(env: Env, names: list[str]) -> None:
-    if env.observation_names != tuple(names):
-        raise ValueError(f"The policy needs the inputs {names}, not {list(env.observation_names)}.")
+def _is_changed(plan: Plan, part: str, arrays: Arrays) -> bool:
+    if probe.agrees(arrays[f"probe.{part}"], probe.response(plan, part)):
+        return False
+    message = f"This {part} gives other values than the one that the run was trained with."
+    if part in _POLICY_PARTS:
+        raise ValueError(message)
+    warnings.warn(f"{message} The run can fly with it, but cannot resume.", stacklevel=5)
+    return True
 
 
 def _sized_as_stored(plan: Plan, stored: dict[str, Any], arrays: Arrays) -> Any:
     """A built-in agent around the user's networks takes all its other settings from the run."""
     agent: Any = plan.agent
     if stored.get("type") == type(agent).__name__:
-        plain = {
-            k: decode(v, arrays) for k, v in stored.items() if k != "type" and not user_code(v)
-        }
-        agent = dataclasses.replace(agent, **plain)
+        plain = {name: v for name, v in stored.items() if name != "type" and not user_code(v)}
+        agent = dataclasses.replace(agent, **{k: decode(v, arrays) for k, v in plain.items()})
     return agent.configure(plan.task)

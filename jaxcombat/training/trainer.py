@@ -11,8 +11,8 @@ from flax import struct
 from jax import Array
 
 from jaxcombat.arena.evaluation import evaluate_with_key
-from jaxcombat.checks import require_memory, size_in_bytes
-from jaxcombat.fusion import outermost_jit, result_shapes
+from jaxcombat.checks import largest_value, require_memory, size_in_bytes
+from jaxcombat.fusion import outermost_jit, trace
 from jaxcombat.sim.pilots import Policy
 from jaxcombat.sim.rollout import require_room
 from jaxcombat.training import loop
@@ -56,14 +56,16 @@ class Trainer:
         self._chunk = functools.partial(chunk, **code)
         require_room(plan.env, max(plan.schedule.num_envs, plan.schedule.evaluation_episodes))
         number: Any = jax.ShapeDtypeStruct((), jnp.float32)
-        self.shapes = Checkpoint(result_shapes(self._init), controller_shapes(plan), number)
+        self.shapes = Checkpoint(trace(self._init).out_info, controller_shapes(plan), number)
 
     def check(self) -> None:
         """Raise now whatever the first chunk would, before anything is compiled or written."""
         # Two copies: the last good state outlives the chunk that may spoil the next.
         needed = 2 * size_in_bytes(self.shapes.state)
-        require_memory("Training", needed, "Lower buffer_size or num_envs.")
-        result_shapes(self._chunk, state=self.shapes.state, iterations=np.int32(0))
+        advice = "Lower buffer_size, batch_size or num_envs."
+        require_memory("Training", needed, advice)
+        chunk = trace(self._chunk, state=self.shapes.state, iterations=np.int32(0))
+        require_memory("Training", needed + 2 * largest_value(chunk.jaxpr.jaxpr), advice)
 
     def start(self) -> Checkpoint:
         state = self._init()
@@ -131,8 +133,8 @@ def _keys(seed: int) -> tuple[Array, Array]:
 
 
 def controller_shapes(plan: Plan) -> Any:
-    def policy() -> Any:
-        controller = plan.agent.policy(plan.agent.init(jax.random.key(0), plan.task))
+    def policy(learner: Any) -> Any:
+        controller = plan.agent.policy(learner)
         if not all(hasattr(leaf, "dtype") for leaf in jax.tree.leaves(controller)):
             raise TypeError(
                 "An agent's policy must be a pytree with its weights as leaves, so that they can "
@@ -140,4 +142,4 @@ def controller_shapes(plan: Plan) -> Any:
             )
         return controller
 
-    return jax.eval_shape(policy)
+    return jax.eval_shape(policy, plan.agent_shapes())

@@ -50,7 +50,7 @@ def test_a_log_as_users_save_it_gives_the_same():
         (lambda log: log.drop(columns="roll"), "column 'roll'"),
         (lambda log: log.assign(z=log.z.mask(log.index == 3)), r"row 3 .*'z': nan"),
         (lambda log: log.assign(heading=np.degrees(log.heading)), r"row 0 .*'heading'.*degrees"),
-        (lambda log: log.assign(speed=0), r"row 0 .*'speed'"),
+        (lambda log: log.assign(speed=60), r"row 0 .*'speed'.*min_speed"),
         (lambda log: log.assign(time=pd.to_timedelta(log.time, "s")), "'time' is not all numbers"),
         (lambda log: log[:1], "at least two rows"),
         (lambda log: log.to_numpy()[:, 1:], "need 10 columns"),

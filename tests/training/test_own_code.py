@@ -13,9 +13,11 @@ from tests.training.helpers import assert_identical, contents, short, train
 
 
 class Actor(nn.Module):
+    activation: object
+
     @nn.compact
     def __call__(self, features):
-        return nn.Dense(3)(nn.LayerNorm()(nn.tanh(nn.Dense(6)(features))))
+        return nn.Dense(3)(nn.LayerNorm()(self.activation(nn.Dense(6)(features))))
 
 
 class Critic(nn.Module):
@@ -24,8 +26,8 @@ class Critic(nn.Module):
         return nn.Dense(1)(nn.tanh(nn.Dense(6)(jnp.concatenate([features, action]))))[0]
 
 
-def own_td3(rate=1e-3):
-    return jc.agents.TD3(actor=Actor(), critic=Critic(), optimizer=optax.rmsprop(rate))
+def own_td3(rate=1e-3, activation=nn.tanh):
+    return jc.agents.TD3(actor=Actor(activation), critic=Critic(), optimizer=optax.rmsprop(rate))
 
 
 def test_own_networks_train_save_and_reload(tmp_path):
@@ -36,8 +38,11 @@ def test_own_networks_train_save_and_reload(tmp_path):
     loaded = jc.load(tmp_path, agent=own_td3())
     returns = (jc.evaluate(each.policy, each.env, 8).returns for each in (run, loaded))
     np.testing.assert_array_equal(*returns)
-    with pytest.raises(FileExistsError, match="optimizer gave other values"):
-        train(agent=own_td3(2e-3), out=tmp_path)
+    for changed in (own_td3(rate=2e-3), own_td3(activation=nn.relu)):
+        with pytest.raises(FileExistsError, match="agent gave other values"):
+            train(agent=changed, out=tmp_path)
+    with pytest.raises(ValueError, match="agent gives other values"):
+        jc.load(tmp_path, agent=changed)
 
 
 def test_own_learner_learns_saves_and_reloads(tmp_path):
@@ -68,14 +73,18 @@ def test_own_reward_is_needed_only_to_resume_and_must_be_the_same(tmp_path):
     run = train(short(reward=reward), out=tmp_path, steps=320)
     with pytest.warns(UserWarning, match="returns are those of 'shaped'"):
         without = jc.load(tmp_path)
-    assert_identical(without.policy, run.policy)
+    assert_identical((without.policy, without.last_policy), (run.policy, run.last_policy))
     with pytest.raises(ValueError, match=r"reward=\.\.\."):
         without.resume(480)
     assert jc.load(tmp_path, reward=reward).resume(480, progress=False).steps == 480
 
     before, bonus["win"] = contents(tmp_path), 2.0
     with pytest.raises(FileExistsError, match="reward gave other values"):
-        jc.load(tmp_path, reward=reward).resume(640)
+        train(short(reward=reward), out=tmp_path)
+    with pytest.warns(UserWarning, match="reward gives other values"):
+        changed = jc.load(tmp_path, reward=reward)
+    with pytest.raises(ValueError, match=r"reward=\.\.\."):
+        changed.resume(640)
     assert contents(tmp_path) == before
 
 
@@ -96,3 +105,35 @@ def test_a_hook_replaces_leaves_during_training_only():
     assert [row["episodes"] for row in rows] == [16, 80]
     assert rows[-1]["evaluation"]["mean_length"] == 15
     assert jax.tree.structure(short()) == jax.tree.structure(shorten(short(), None, 0))
+
+
+def test_own_observation_start_law_and_hook_are_each_known_again(tmp_path):
+    class Wind:
+        def __init__(self, strength):
+            self.strength = [strength]  # in a list, where only its effect gives it away
+
+        def draw(self, episode_key, step_key, fight):
+            return [jc.Aircraft(self.strength[0], 0.0, 0.0, 0.0, 0.0, 0.0)] * 2
+
+    def code(observation=1.0, start=1.0, deviations=1.0, hook=1.0):
+        return {
+            "observation": lambda fight: {"angle": observation * fight.geometry.ata},
+            "start": lambda key: ((0, 0, 5000, 250, 0, 0), (3000 * start, 0, 5000, 250, 0, 0)),
+            "deviations": Wind(deviations),
+            "hook": lambda env, learner, iteration: env.replace(range=hook * (500.0 + iteration)),
+        }
+
+    def train_with(parts):
+        hook = parts.pop("hook")
+        return train(short(**parts), hook=hook, out=tmp_path, steps=160)
+
+    run = train_with(code())
+    assert run.metrics[-1]["losses"]["critic_loss"] > 0
+    loaded = jc.load(tmp_path, **code())
+    assert loaded.absent == ()
+    assert jc.rollout(loaded.env, loaded.policy, jax.random.key(0), 2, 3).obs.shape == (3, 2, 1)
+    for part in ("start", "deviations", "hook"):
+        with pytest.warns(UserWarning, match=f"{part} gives other values"):
+            assert jc.load(tmp_path, **code(**{part: 2.0})).absent == (part,)
+    with pytest.raises(ValueError, match="observation gives other values"):
+        jc.load(tmp_path, **code(observation=2.0))

@@ -114,6 +114,39 @@ def test_a_finished_run_is_extended(unbroken, tmp_path):
     assert_same_run(jc.load(tmp_path / "run").resume(960, progress=False), unbroken)
 
 
+def test_a_run_in_hand_resumes_though_its_folder_is_gone(unbroken, tmp_path):
+    run = train(steps=320, out=tmp_path / "run", checkpoint_seconds=float("inf"))
+    loaded = jc.load(run.path)
+    shutil.rmtree(run.path)
+    with pytest.raises(FileNotFoundError):
+        loaded.resume(960)
+    logged = []
+    assert_same_run(run.resume(960, progress=False, callback=logged.append), unbroken)
+    assert logged[0]["steps"] == 480
+
+
+def test_ctrl_c_during_the_last_save_loses_nothing(unbroken, tmp_path, monkeypatch):
+    savez, pressed = np.savez, []
+
+    def interrupted(file, **arrays):
+        if "checkpoint" in file.name and not pressed:
+            pressed.append(True)
+            raise KeyboardInterrupt
+        savez(file, **arrays)
+
+    monkeypatch.setattr(np, "savez", interrupted)
+    assert_same_run(train(out=tmp_path), unbroken)
+    assert pressed
+
+
+def test_two_trainings_cannot_share_a_folder(tmp_path):
+    def second(row):
+        with pytest.raises(FileExistsError, match="Another training"):
+            train(out=tmp_path)
+
+    assert train(out=tmp_path, steps=160, callback=second).finished
+
+
 def test_running_a_finished_run_again_changes_nothing(unbroken, copy):
     before = contents(copy)
     assert_same_run(train(out=copy, steps=320), unbroken)
@@ -174,6 +207,7 @@ def test_loading_runs_nothing_from_the_folder(copy, tmp_path):
         ('"jaxcombat_format": 1', '"jaxcombat_format": 99', "Upgrade jaxcombat"),
         ('"type": "Circle"', '"type": "os.system"', "Unknown stored type"),
         ('"memory_size": 4', '"memory_size": 5', "does not fit"),
+        ('"observation"', '"view"', "damaged"),
         ('"schedule"', '"timetable"', "damaged"),
     ],
 )
@@ -204,5 +238,5 @@ def test_a_run_of_format_1_opens_and_resumes(tmp_path):
     run = jc.load(shutil.copytree(HERE / "format_1", tmp_path / "run"))
     assert (run.steps, run.env.name, run.plan.agent.memory_size) == (320, "circle-v0", 4)
     _, action = run.policy.decide(run.policy.init(None), jnp.linspace(-1, 1, 17))
-    np.testing.assert_allclose(action, ACTION_1, atol=1e-5)
+    np.testing.assert_allclose(action, [0.235516, 0.574474, 0.156553], atol=1e-5)
     assert run.resume(480, progress=False).metrics[-1]["updates"] == 57
