@@ -156,7 +156,7 @@ def compare(runs, name, contest, full):
 
 def summarise(curves, seconds):
     def at_equal_time(measure):
-        return [np.interp(seconds, curve["seconds"], curve[measure]) for curve in curves]
+        return [np.interp(seconds, c["seconds"], c[measure], left=np.nan) for c in curves]
 
     last_rates = {k: np.mean([c["last_rates"][k] for c in curves]) for k in curves[0]["last_rates"]}
     return {
