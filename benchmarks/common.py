@@ -9,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import jax
+import scipy.stats
 
 RESULTS = Path(__file__).parent / "results"
 
@@ -27,6 +28,11 @@ def first_and_steady(call, budget=1.0):
     while len(later) < 3 or sum(later) < budget:
         later.append(seconds(call))
     return first, statistics.median(later)
+
+
+def margin(values):
+    """Half the width of Student's 95% interval for the mean."""
+    return scipy.stats.t.ppf(0.975, len(values) - 1) * scipy.stats.sem(values)
 
 
 def _cell(value):

@@ -16,7 +16,7 @@ import numpy as np
 import scipy.stats
 import tyro
 
-from benchmarks.common import publish
+from benchmarks.common import margin, publish
 from benchmarks.dqn_vs_ekf_runs import OutOfTime, Runs, Trial
 
 SCENARIOS = ("head-on-v0", "parallel-v0")
@@ -182,8 +182,7 @@ def to_goal(curve, clock):
 
 def mean_and_interval(values):
     """With Student's 95% interval over seeds."""
-    reach = scipy.stats.t.ppf(0.975, len(values) - 1) * scipy.stats.sem(values)
-    return f"{np.mean(values):.0f} ± {reach:.0f}"
+    return f"{np.mean(values):.0f} ± {margin(values):.0f}"
 
 
 def median_and_interval(values, style):

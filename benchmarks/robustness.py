@@ -7,10 +7,9 @@ import jax
 import numpy as np
 import tyro
 from matplotlib.figure import Figure
-from scipy import stats
 
 import jaxcombat as jc
-from benchmarks.common import RESULTS, first_and_steady, publish
+from benchmarks.common import RESULTS, first_and_steady, margin, publish
 from benchmarks.frame_stacking import Stacked
 
 TUNING_SEED = 100
@@ -39,7 +38,7 @@ def judge(run, env):
 def summarise(reports):
     """The mean over seeds of each outcome's rate, and a 95% t-interval for the wins."""
     wins = [report.win_rate for report in reports]
-    reach = stats.t.ppf(0.975, len(wins) - 1) * stats.sem(wins) if len(wins) > 1 else 1.0
+    reach = margin(wins) if len(wins) > 1 else 1.0
     rates = {name: np.mean([each.rates[name] for each in reports]) for name in reports[0].rates}
     return {
         "low": max(np.mean(wins) - reach, 0.0),

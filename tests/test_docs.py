@@ -14,7 +14,7 @@ from tests.training.helpers import TINY
 ROOT = Path(__file__).parent.parent
 PAGES = [
     "README.md",
-    *(f"docs/{name}.md" for name in ("simulator", "extending", "training", "uncertainty")),
+    *(f"docs/{name}.md" for name in ("simulator", "extending", "training", "uncertainty", "dqn")),
 ]
 
 
@@ -24,6 +24,7 @@ def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     pd.DataFrame(np.full((500, 6), 1e-3), columns=jc.Aircraft._fields).to_csv("deviations.csv")
     train, cut = jc.train, TINY | {"steps": 160, "progress": False}
+    del cut["window"], cut["memory_size"]  # which only TD3 has
     monkeypatch.setattr(jc, "train", lambda *given, **settings: train(*given, **settings | cut))
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
     names = {"__name__": __name__}

@@ -51,6 +51,10 @@ class QFunction(struct.PyTreeNode):
         return jnp.argmax(self.values(obs), -1).astype(jnp.int32)
 
 
+def _best_value(function: QFunction, reward_scale: Array, obs: Array) -> Array:
+    return jnp.max(function.values(obs)) / reward_scale
+
+
 class Learner(struct.PyTreeNode):
     online: Weights
     target: Weights  # follows `online` slowly
@@ -150,6 +154,11 @@ class DQN(OffPolicy):
     def policy(self, state: DQNState) -> QFunction:
         # The target network is a running mean of the online one, and flies more steadily.
         return QFunction(state.learner.target, self._network(state.action_size))
+
+    def value(self, state: DQNState) -> Any:
+        return jax.tree_util.Partial(
+            _best_value, self.policy(state), jnp.float32(self.reward_scale)
+        )
 
     def problem(self, state: DQNState) -> str | None:
         try:

@@ -16,7 +16,7 @@ class Progress:
         if shown:
             self.note(
                 f"Training {type(plan.agent).__name__} in {plan.env.name} "
-                f"on {jax.devices()[0].device_kind}, {plan.schedule.num_envs:,} fights at a time."
+                f"on {jax.devices()[0].device_kind}, with num_envs={plan.schedule.num_envs:,}."
             )
         total = max(plan.schedule.steps, steps)
         self._bar = tqdm(

@@ -108,3 +108,13 @@ def test_an_adversary_follows_the_learners_value_and_is_stored(adversary, tmp_pa
     assert aimed.value(obs) == pytest.approx(run.value(obs), rel=0.2)
     loaded = jc.load(tmp_path)
     assert_identical((loaded.env, loaded.value, loaded.policy), (env, run.value, run.last_policy))
+
+
+def test_dqns_value_is_its_best_actions_in_the_rewards_units():
+    plan = make_plan("dqn", jc.make("head-on-v0"), 0, {"num_envs": 1, "reward_scale": 0.25})
+    state, obs = (
+        jax.jit(plan.agent.init, static_argnums=1)(jax.random.key(0), plan.task),
+        jnp.ones(17),
+    )
+    values = plan.agent.policy(state).values(obs)
+    assert plan.agent.value(state)(obs) == pytest.approx(4 * max(values))
