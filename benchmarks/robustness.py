@@ -97,15 +97,14 @@ def memory_rows(seeds, budgets):
         run = train(learners(rate)[name], env, seed, iterations, curriculum_steps=curriculum)
         return judge(run, env)
 
-    rows = []
-    for name in learners(1.0):
-        # Each learner gets the same trials, where they differ most.
-        returns = [report(name, rate, "fog-v0", TUNING_SEED).mean_return for rate in LEARNING_RATES]
+    def row(scenario, name):
+        # Each learner gets the same trials in each scenario.
+        returns = [report(name, rate, scenario, TUNING_SEED).mean_return for rate in LEARNING_RATES]
         rate = LEARNING_RATES[np.argmax(returns)]
-        for scenario in budgets:
-            summary = summarise([report(name, rate, scenario, seed) for seed in seeds])
-            rows.append({"scenario": scenario, "learner": name, "rate": rate, **summary})
-    return sorted(rows, key=lambda row: list(budgets).index(row["scenario"]))
+        summary = summarise([report(name, rate, scenario, seed) for seed in seeds])
+        return {"scenario": scenario, "learner": name, "rate": rate, **summary}
+
+    return [row(scenario, name) for scenario in budgets for name in learners(1.0)]
 
 
 def sample_rows():
