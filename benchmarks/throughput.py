@@ -8,8 +8,7 @@ import jaxcombat as jc
 from benchmarks.baselines import scalar_loop, usual_jax
 from benchmarks.common import first_and_steady, publish
 
-NUM_STEPS = 400
-# The usual recipe gets fewer steps on large batches, where 400 would take minutes.
+# The usual recipe gets fewer steps on large batches, where all would take minutes.
 USUAL_BUDGET = 2**23
 
 
@@ -21,19 +20,19 @@ def deviation_law(env):
     return law.samples, weights / weights.sum(), jnp.stack(law.scale)
 
 
-def measure(num_envs):
+def measure(num_envs, num_steps):
     env = jc.make("circle-v0")
     key, law = jax.random.key(0), deviation_law(env)
-    few = min(NUM_STEPS, USUAL_BUDGET // num_envs)
+    few = min(num_steps, USUAL_BUDGET // num_envs)
     # Each returns summed rewards, outcome counts and an observation that its loop carries, so
     # no compiler can drop any part of a step.
     contenders = {
         "jaxcombat": (
-            lambda: jc.rollout(env, "expert", key, num_envs, NUM_STEPS, False),
-            NUM_STEPS,
+            lambda: jc.rollout(env, "expert", key, num_envs, num_steps, False),
+            num_steps,
         ),
         "usual JAX": (lambda: usual_jax.rollout(key, law, num_envs, few), few),
-        "Numba": (lambda: scalar_loop.rollout(0, law, num_envs, NUM_STEPS), NUM_STEPS),
+        "Numba": (lambda: scalar_loop.rollout(0, law, num_envs, num_steps), num_steps),
     }
     rates, compiling = {}, {}
     for name, (call, steps) in contenders.items():
@@ -47,8 +46,8 @@ def measure(num_envs):
     }
 
 
-def main(sizes: tuple[int, ...] = (1, 16, 256, 4096, 65_536, 1_048_576)):
-    publish("throughput", [measure(size) for size in sizes])
+def main(sizes: tuple[int, ...] = (1, 16, 256, 4096, 65_536, 1_048_576), num_steps: int = 400):
+    publish("throughput", [measure(size, num_steps) for size in sizes], num_steps=num_steps)
 
 
 if __name__ == "__main__":
