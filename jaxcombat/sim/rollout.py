@@ -70,9 +70,8 @@ def require_room(env: Env, fights: int, recorded_steps: int = 0) -> None:
 def _step(env: Env, pilot: Pilot, state: State, memory: Memory) -> tuple[State, Memory, Record]:
     state, memory, t = play(env, pilot, state, memory)
     # The features stay apart until they are needed side by side, which costs a transposition.
-    timestep = TimeStep(
-        env.observation.columns(env.sense(state, t.after)), *env.score(t), t.outcome
-    )  # type: ignore[arg-type]
+    columns: Any = env.observation.columns(env.sense(state, t.after))
+    timestep = TimeStep(columns, *env.score(t), t.outcome)
     state = env.restart(state, timestep.done)
     memory = select(timestep.done, fresh_memory(pilot, state), memory)
     return state, memory, Record.of(timestep, t)
