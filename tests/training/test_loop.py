@@ -105,7 +105,7 @@ def test_an_adversary_follows_the_learners_value_and_is_stored(adversary, tmp_pa
     run = train(env, adversary=adversary, steps=320, out=tmp_path)
     aimed, obs = run.checkpoint.state.env.deviations, jnp.linspace(-1, 1, 17)
     assert aimed.exact == (adversary == "exact")
-    assert aimed.value(obs) == pytest.approx(run.value(obs), rel=0.2)
+    assert float(aimed.value(obs)) == pytest.approx(float(run.value(obs)), rel=0.2)
     loaded = jc.load(tmp_path)
     assert_identical((loaded.env, loaded.value, loaded.policy), (env, run.value, run.last_policy))
 
