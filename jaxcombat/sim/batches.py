@@ -13,7 +13,9 @@ import numpy as np
 from jaxcombat.fusion import as_one_kernel, outermost_jit
 
 # A step works on about 120 arrays. At this length they stay within one core's cache.
-MAX_BLOCK = 1024
+MAX_BLOCK = 2048
+# Shorter arrays are faster still, but not worth a call from Python each.
+TILE = 256
 # Below this, a thread costs more than it saves.
 MIN_BLOCK = 128
 
@@ -50,6 +52,17 @@ def in_blocks(function: Callable, shared: Any, fights: Any, axes: Any = 0, **sta
     if blocks <= 1 or jax.default_backend() != "cpu":
         return program(fights)
     return _on_threads(program, fights, axes, count, math.ceil(count / blocks))
+
+
+def in_tiles(function: Callable[[Any], Any], fights: Any) -> Any:
+    """`function(fights)` inside a program, a tile at a time where that is faster.
+
+    The first axis counts the fights, in `fights` and in every result.
+    """
+    if jax.default_backend() != "cpu" or len(fights) <= TILE or len(fights) % TILE:
+        return function(fights)
+    tiles = jax.lax.map(function, fights.reshape(-1, TILE, *fights.shape[1:]))
+    return jax.tree.map(lambda result: result.reshape(-1, *result.shape[2:]), tiles)
 
 
 def _on_threads(program: Callable, fights: Any, axes: Any, count: int, size: int) -> Any:

@@ -1,6 +1,7 @@
 """Many fights between a pilot and the environment's opponent, in one compiled program."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcombat.checks import require_count, require_memory, size_in_bytes
-from jaxcombat.sim.batches import in_blocks
+from jaxcombat.sim.batches import in_blocks, in_tiles
 from jaxcombat.sim.env import Env, State, TimeStep, Use
 from jaxcombat.sim.fight import Transition
 from jaxcombat.sim.numerics import select
@@ -81,10 +82,15 @@ def _stacked(timestep: Any) -> Any:
     return timestep.replace(obs=jnp.stack(timestep.obs, axis=-1))
 
 
-def _rollout(
-    shared: tuple[Env, Pilot], keys: Array, num_steps: int, record: bool
+def _rollout(shared: tuple[Env, Pilot], keys: Array, num_steps: int, record: bool) -> Any:
+    fly = functools.partial(_fly, *shared, num_steps=num_steps, record=record)
+    # A record's tiles would have to be copied side by side, which costs more than they save.
+    return fly(keys) if record else in_tiles(fly, keys)
+
+
+def _fly(
+    env: Env, pilot: Pilot, keys: Array, num_steps: int, record: bool
 ) -> tuple[Totals, TimeStep, Record | None]:
-    env, pilot = shared
     step = jax.vmap(lambda state, memory: _step(env, pilot, state, memory))
 
     def scan_step(carry: tuple, _: None) -> tuple[tuple, Record | None]:

@@ -37,3 +37,10 @@ def test_a_rollout_in_blocks_is_the_rollout_in_one_piece(monkeypatch):
     assert types(jax.tree.leaves(blocked)) == types(jax.tree.leaves(whole))
     np.testing.assert_allclose(blocked.obs[:20], whole.obs[:20], atol=1e-3)
     assert np.mean(np.asarray(blocked.outcome) != np.asarray(whole.outcome)) < 1e-3
+
+
+def test_totals_flown_in_tiles_are_those_of_the_record():
+    env, key = jc.make("circle-v0"), jax.random.key(3)
+    tiled, whole = (jc.rollout(env, "expert", key, 4096, 60, record) for record in (False, True))
+    np.testing.assert_allclose(tiled.totals.reward, whole.reward.sum(0), atol=1e-2)
+    np.testing.assert_allclose(tiled.last.obs, whole.obs[-1], atol=1e-3)
