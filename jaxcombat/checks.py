@@ -1,6 +1,7 @@
 """Checks of what users pass in. Every layer uses them, so errors read alike."""
 
 import difflib
+import importlib
 import math
 import numbers
 from collections.abc import Iterable, Mapping
@@ -66,6 +67,18 @@ def require_count(name: str, value: Any, low: int = 1, high: int = 2**31 - 1) ->
         raise TypeError(f"{name} must be a whole number, not {value!r}.")
     if not low <= int(value) <= high:
         raise ValueError(f"{name} must be from {low:,} to {high:,}, but is {value:,}.")
+
+
+def import_extra(module: str, package: str | None = None) -> Any:
+    """An optional library, or an error that says what to install."""
+    package = package or module.partition(".")[0]
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"This needs {package}, which is optional. Install it with: pip install {package}",
+            name=error.name,
+        ) from error
 
 
 def size_in_bytes(tree: Any) -> int:
