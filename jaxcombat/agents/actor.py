@@ -10,17 +10,37 @@ from flax import struct
 from jax import Array
 
 from jaxcombat.agents.networks import LSTM, MLP, Critic, Recurrent
+from jaxcombat.agents.protocol import Task
 
 Weights = dict[str, Any]  # {"lstm": ..., "head": ...}
 
 
+def init_lstm(lstm: LSTM, key: Array, task: Task) -> Any:
+    history = jnp.zeros((1, task.observation_size + task.action_size), jnp.float32)
+    return lstm.init(key, lstm.blank(), history).get("params", {})
+
+
+def init_head(role: str, head: nn.Module, outputs: int, key: Array, *inputs: Array) -> Any:
+    output, variables = head.init_with_output(key, *inputs)
+    if jnp.size(output) != outputs:
+        raise ValueError(
+            f"The {role} must return {outputs} numbers, not shape {jnp.shape(output)}."
+        )
+    return variables["params"]
+
+
 def remember(
-    lstm: LSTM, weights: Weights, state: Recurrent, obs: Array, last_action: Array
+    lstm: LSTM,
+    weights: Weights,
+    state: Recurrent,
+    obs: Array,
+    last_action: Array,
+    done: Array | None = None,
 ) -> tuple[Recurrent, Array]:
     """What a head sees at each time: the LSTM's summary, and the observation on a skip path."""
     history = jnp.concatenate([obs, last_action], -1).astype(state.cell.dtype)
     summary: Any
-    state, summary = lstm.apply({"params": weights["lstm"]}, state, history)
+    state, summary = lstm.apply({"params": weights["lstm"]}, state, history, done)
     return state, jnp.concatenate([obs.astype(summary.dtype), summary], -1)
 
 
@@ -41,13 +61,18 @@ class Actor(struct.PyTreeNode):
     lstm: LSTM = struct.field(pytree_node=False)
     head: nn.Module = struct.field(pytree_node=False)
     action_size: int = struct.field(pytree_node=False)
+    discrete: bool = struct.field(pytree_node=False, default=False)
 
     def initial_memory(self) -> tuple[Recurrent, Array]:
         return self.lstm.blank(), jnp.zeros(self.action_size, jnp.float32)
 
     def step(self, memory: tuple[Recurrent, Array], obs: Array) -> tuple[Any, Array]:
         state, features = remember(self.lstm, self.weights, memory[0], obs[None], memory[1][None])
-        action = jnp.tanh(apply_head(self.head, self.weights["head"], features[0]))
+        outputs = apply_head(self.head, self.weights["head"], features[0])
+        if self.discrete:
+            index = jnp.argmax(outputs).astype(jnp.int32)
+            return (state, jax.nn.one_hot(index, self.action_size, dtype=jnp.float32)), index
+        action = jnp.tanh(outputs)
         return (state, action.astype(jnp.float32)), action
 
 

@@ -15,8 +15,9 @@ from flax import struct
 from jax import Array
 
 from jaxcombat.agents.actor import apply_head
-from jaxcombat.agents.networks import MLP
-from jaxcombat.agents.off_policy import OffPolicy, static
+from jaxcombat.agents.learning import repeat, static
+from jaxcombat.agents.networks import MLP, checked_sizes
+from jaxcombat.agents.off_policy import OffPolicy
 from jaxcombat.agents.protocol import Experience, Metrics, Task
 from jaxcombat.agents.replay import Replay, Windows
 from jaxcombat.checks import require_count, require_known, require_range
@@ -106,7 +107,7 @@ class DQN(OffPolicy):
                 "Pass actions='manoeuvres' to make, or train 'td3-lstm' on continuous actions."
             )
         self._require_valid()
-        return self.replace(hidden_sizes=tuple(self.hidden_sizes)).sized(
+        return self.replace(hidden_sizes=checked_sizes(self.hidden_sizes)).sized(
             task,
             self.n_step,
             # The filter's cost per sample grows with the batch, and a gradient's does not.
@@ -148,7 +149,7 @@ class DQN(OffPolicy):
         state = state.replace(replay=state.replay.add(experience))
         learn = functools.partial(self._learn, self._network(state.action_size), state.replay)
         is_warm = self.is_warm(state.replay, self.n_step)
-        learner, metrics = self.repeat(learn, state.learner, key, is_warm)
+        learner, metrics = repeat(learn, state.learner, key, self.updates_per_step, is_warm)
         return state.replace(learner=learner), metrics | {"epsilon": self.epsilon(state.replay)}
 
     def policy(self, state: DQNState) -> QFunction:
@@ -255,10 +256,6 @@ class DQN(OffPolicy):
             raise TypeError(f"double_q must be True or False, not {self.double_q!r}.")
         require_count("n_step", self.n_step)
         require_count("target_period", self.target_period)
-        if not isinstance(self.hidden_sizes, tuple | list):
-            raise TypeError(f"hidden_sizes is a tuple such as (64, 64), not {self.hidden_sizes!r}.")
-        for size in self.hidden_sizes:
-            require_count("Each of hidden_sizes", size)
 
     def _network(self, action_size: int) -> nn.Module:
         return self.network or MLP(action_size, self.hidden_sizes)

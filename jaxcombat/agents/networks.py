@@ -1,12 +1,13 @@
 """The default networks. Each is written for one sample."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxcombat.checks import require_count
 from jaxcombat.fusion import once
 
 # Uniform, since the usual truncated normal takes longer to compile.
@@ -39,6 +40,14 @@ def _dense(size: int, name: str) -> nn.Dense:
         name=name,
         dot_general=lambda x, kernel, *_, **__: _product(x, kernel),
     )
+
+
+def checked_sizes(hidden_sizes: Any) -> tuple[int, ...]:
+    if not isinstance(hidden_sizes, tuple | list):
+        raise TypeError(f"hidden_sizes is a tuple such as (64, 64), not {hidden_sizes!r}.")
+    for size in hidden_sizes:
+        require_count("Each of hidden_sizes", size)
+    return tuple(hidden_sizes)
 
 
 class MLP(nn.Module):
@@ -78,19 +87,28 @@ class LSTM(nn.Module):
         return Recurrent(*jnp.zeros((2, *batch, self.size), jnp.float32))
 
     @nn.compact
-    def __call__(self, state: Recurrent, inputs: Array) -> tuple[Recurrent, Array]:
-        """From inputs [time, ..., features], the last state and outputs [time, ..., size]."""
+    def __call__(
+        self, state: Recurrent, inputs: Array, done: Array | None = None
+    ) -> tuple[Recurrent, Array]:
+        """From inputs [time, ..., features], the last state and outputs [time, ..., size].
+
+        It forgets everything after a step at which `done` [time, ...] holds.
+        """
         if self.size == 0:
             return state, inputs[..., :0]
         drives = _dense(4 * self.size, name="input")(inputs)
         feedback = self.param("feedback", _INITIAL, (self.size, 4 * self.size), jnp.float32)
 
-        def step(state: Recurrent, drive: Array) -> tuple[Recurrent, Array]:
+        def step(state: Recurrent, now: tuple[Array, Any]) -> tuple[Recurrent, Array]:
+            drive, forgets = now
             gates = drive + _product(state.hidden, feedback)
             admit, keep, emit, candidate = jnp.split(gates, 4, axis=-1)
             # The 1 makes a new network remember by default.
             cell = nn.sigmoid(keep + 1) * state.cell + nn.sigmoid(admit) * jnp.tanh(candidate)
             hidden = nn.sigmoid(emit) * jnp.tanh(cell)
-            return Recurrent(cell, hidden), hidden
+            state = Recurrent(cell, hidden)
+            if forgets is not None:
+                state = jax.tree.map(lambda part: jnp.where(forgets[..., None], 0, part), state)
+            return state, hidden
 
-        return jax.lax.scan(step, state, drives)
+        return jax.lax.scan(step, state, (drives, done))

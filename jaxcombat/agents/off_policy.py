@@ -1,23 +1,14 @@
-"""What the learners with a replay buffer share: their sizes, their checks and their rhythm."""
+"""What the learners with a replay buffer share: their sizes and their checks."""
 
-from collections.abc import Callable
-from typing import Any, Self, TypeVar
+from typing import Self
 
-import jax
-import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from jaxcombat.agents.protocol import Metrics, Task
+from jaxcombat.agents.learning import static
+from jaxcombat.agents.protocol import Task
 from jaxcombat.agents.replay import Replay
 from jaxcombat.checks import require_count, require_range
-
-Learner = TypeVar("Learner")
-
-
-def static(default: Any) -> Any:
-    """A setting that fixes shapes or code. The others are leaves, which can be swept."""
-    return struct.field(pytree_node=False, default=default)
 
 
 class OffPolicy(struct.PyTreeNode):
@@ -53,22 +44,3 @@ class OffPolicy(struct.PyTreeNode):
     def is_warm(self, replay: Replay, window: int) -> Array:
         num_envs = replay.steps.reward.shape[1]
         return replay.written >= max(-(-self.warmup_steps // num_envs), window)
-
-    def repeat(
-        self,
-        learn: Callable[[Learner, Array], tuple[Learner, Metrics]],
-        learner: Learner,
-        key: Array,
-        is_warm: Array,
-    ) -> tuple[Learner, Metrics]:
-        """Learn `updates_per_step` times, or not at all while warming up. Averages the metrics."""
-        learn = jax.jit(learn)  # traced once, for the shapes and for the loop
-
-        def once_more(index: Array, carry: tuple[Learner, Metrics]) -> tuple[Learner, Metrics]:
-            learner, metrics = learn(carry[0], jax.random.fold_in(key, index))
-            return learner, {k: v + metrics[k] / self.updates_per_step for k, v in carry[1].items()}
-
-        zero = {name: jnp.zeros(()) for name in jax.eval_shape(learn, learner, key)[1]}
-        updates = jnp.where(is_warm, self.updates_per_step, 0)
-        learner, metrics = jax.lax.fori_loop(0, updates, once_more, (learner, zero))
-        return learner, {**metrics, "updates": updates}

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from jaxcombat.agents.learning import write_row
 from jaxcombat.agents.protocol import Experience
 
 
@@ -32,11 +33,7 @@ class Replay(struct.PyTreeNode):
 
     def add(self, experience: Experience, extras: Any = ()) -> "Replay":
         head = self.written % len(self.steps.reward)
-
-        def write(ring: Array, row: Array) -> Array:
-            return jax.lax.dynamic_update_index_in_dim(ring, row.astype(ring.dtype), head, 0)
-
-        steps, extras = jax.tree.map(write, (self.steps, self.extras), (experience, extras))
+        steps, extras = write_row((self.steps, self.extras), (experience, extras), head)
         return Replay(steps, extras, self.written + 1)
 
     def sample(self, key: Array, count: int, length: int = 1) -> Windows:

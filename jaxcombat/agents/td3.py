@@ -13,9 +13,10 @@ import optax
 from flax import struct
 from jax import Array
 
-from jaxcombat.agents.actor import Actor, Value, Weights, apply_head, remember
-from jaxcombat.agents.networks import LSTM, MLP, Critic, Recurrent
-from jaxcombat.agents.off_policy import OffPolicy, static
+from jaxcombat.agents.actor import Actor, Value, Weights, apply_head, init_head, init_lstm, remember
+from jaxcombat.agents.learning import lambda_returns, repeat, static
+from jaxcombat.agents.networks import LSTM, MLP, Critic, Recurrent, checked_sizes
+from jaxcombat.agents.off_policy import OffPolicy
 from jaxcombat.agents.protocol import Experience, Metrics, Task
 from jaxcombat.agents.replay import Replay, Windows
 from jaxcombat.checks import require_count, require_range
@@ -86,10 +87,8 @@ class TD3(OffPolicy):
         require_range("target_rate", self.target_rate, 0, 1, "(]")
         require_count("policy_delay", self.policy_delay)
         require_count("memory_size", self.memory_size, 0)
-        for size in self.hidden_sizes:
-            require_count("Each of hidden_sizes", size)
         require_count("window", self.window)
-        agent = self.replace(hidden_sizes=tuple(self.hidden_sizes)).sized(
+        agent = self.replace(hidden_sizes=checked_sizes(self.hidden_sizes)).sized(
             task,
             self.window,
             batch_size=max(256, min(task.num_envs, 4096)),
@@ -101,17 +100,15 @@ class TD3(OffPolicy):
 
     def init(self, key: Array, task: Task) -> TD3State:
         keys = jax.random.split(key, 5)
-        history = jnp.zeros((1, task.observation_size + task.action_size), jnp.float32)
         features = jnp.zeros(task.observation_size + self.memory_size, jnp.float32)
         action = jnp.zeros(task.action_size, jnp.float32)
 
         def network(key: Array, head: Any) -> Network:
-            lstm = self._lstm.init(key, self._lstm.blank(), history).get("params", {})
-            weights = {"lstm": lstm, "head": head}
+            weights = {"lstm": init_lstm(self._lstm, key, task), "head": head}
             return Network(weights, weights, self._optimizer.init(weights))
 
-        actor = _init_head("actor", self._actor(action.size), action.size, keys[0], features)
-        twins = [_init_head("critic", self._critic, 1, key, features, action) for key in keys[1:3]]
+        actor = init_head("actor", self._actor(action.size), action.size, keys[0], features)
+        twins = [init_head("critic", self._critic, 1, key, features, action) for key in keys[1:3]]
         networks = network(keys[3], actor), network(keys[4], twins)
         learner = Learner(*networks, updates=jnp.int32(0), actor_loss=jnp.float32(0))
         blank = self._lstm.blank(task.num_envs)
@@ -139,7 +136,8 @@ class TD3(OffPolicy):
         forgets = experience.done[:, None]
         memory = jax.tree.map(lambda part: jnp.where(forgets, 0, part), state.next_memory)
         learn = functools.partial(self._learn, replay)
-        learner, metrics = self.repeat(learn, state.learner, key, self.is_warm(replay, self.window))
+        is_warm = self.is_warm(replay, self.window)
+        learner, metrics = repeat(learn, state.learner, key, self.updates_per_step, is_warm)
         return TD3State(learner, replay, memory, memory), metrics
 
     def policy(self, state: TD3State) -> Actor:
@@ -238,26 +236,3 @@ class TD3(OffPolicy):
     @property
     def _optimizer(self) -> optax.GradientTransformation:
         return self.optimizer or optax.adam(self.learning_rate)
-
-
-def lambda_returns(steps: Experience, next_values: Array, discount: float, decay: float) -> Array:
-    """Targets [length, ...] that mix each next value with the target after it.
-
-    Only a termination stops the bootstrap: a timeout does not. `decay=0` is the paper's Eq. 16.
-    """
-    targets = [next_values[-1]]
-    for time in reversed(range(len(next_values))):  # unrolled, as windows are short
-        value = next_values[time]
-        mixed = jnp.where(steps.done[time], value, value + decay * (targets[0] - value))
-        future = jnp.where(steps.terminated[time], 0, discount * mixed)
-        targets.insert(0, steps.reward[time] + future)
-    return jnp.stack(targets[:-1])
-
-
-def _init_head(role: str, head: nn.Module, outputs: int, key: Array, *inputs: Array) -> Any:
-    output, variables = head.init_with_output(key, *inputs)
-    if jnp.size(output) != outputs:
-        raise ValueError(
-            f"The {role} must return {outputs} numbers, not shape {jnp.shape(output)}."
-        )
-    return variables["params"]

@@ -156,6 +156,4 @@ def _as_type(name: str, value: Any, kind: Any) -> Any:
         return float(value)
     if kind is int and isinstance(value, float | np.number) and float(value).is_integer():
         return int(value)
-    if kind == tuple[int, ...] and np.ndim(value) != 1:
-        raise TypeError(f"{name} must be a sequence such as (64, 64), not {value!r}.")
     return value

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jaxcombat.agents import DQN, TD3
+from jaxcombat.agents import DQN, PPO, TD3
 from jaxcombat.checks import look_up
 from jaxcombat.sim.env import Env
 
@@ -11,6 +11,7 @@ AGENTS = {
     "td3": TD3(memory_size=0),
     "dqn": DQN(),
     "dqn-ekf": DQN(update_rule="ekf"),
+    "ppo": PPO(),
 }
 
 # Named groups of settings, by the learner's class.
@@ -50,6 +51,7 @@ PRESETS: dict[type, dict[str, dict[str, Any]]] = {
 _ITERATIONS: dict[type, dict[str | None, int]] = {
     TD3: {"straight": 12_000, "circle": 12_000, "genetic": 128_000, None: 30_000},
     DQN: {None: 20_000},
+    PPO: {None: 20_000},
 }
 _CURRICULUM_ITERATIONS = 16_000
 

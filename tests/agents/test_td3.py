@@ -8,8 +8,8 @@ import pytest
 
 from jaxcombat.agents import TD3, Experience, Task
 from jaxcombat.agents.actor import apply_head, remember
+from jaxcombat.agents.learning import lambda_returns
 from jaxcombat.agents.networks import LSTM, MLP, Critic
-from jaxcombat.agents.td3 import lambda_returns
 
 TASK = Task(num_envs=32, observation_size=2, action_size=1)
 SMALL = TD3(

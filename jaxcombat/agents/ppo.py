@@ -1,0 +1,289 @@
+"""Proximal policy optimisation (Schulman et al., 2017), with an LSTM if `memory_size` > 0."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from flax import struct
+from jax import Array
+
+from jaxcombat.agents.actor import Actor, Weights, apply_head, init_head, init_lstm, remember
+from jaxcombat.agents.distributions import Categorical, SquashedNormal
+from jaxcombat.agents.learning import lambda_returns, repeat, static, write_row
+from jaxcombat.agents.networks import LSTM, MLP, Recurrent, checked_sizes
+from jaxcombat.agents.protocol import Experience, Metrics, Task
+from jaxcombat.checks import require_count, require_range
+
+
+class Memory(NamedTuple):
+    """Each environment's recurrent state before a step."""
+
+    actor: Recurrent
+    critic: Recurrent
+    last_action: Array  # [num_envs, action_size]; one-hot if discrete
+
+
+class Choice(NamedTuple):
+    """What `act` leaves for `update`."""
+
+    sample: Array  # [num_envs, action_size], before tanh; one-hot if discrete
+    log_probability: Array  # [num_envs]
+    actor: Recurrent  # after the step
+
+
+class Step(NamedTuple):
+    """[num_envs, ...] each. A segment is `horizon` of these, stacked."""
+
+    obs: Array
+    last_action: Array
+    sample: Array
+    log_probability: Array
+    value: Array  # in scaled reward, as are the next two
+    next_value: Array
+    reward: Array
+    terminated: Array
+    done: Array
+
+
+class Learner(struct.PyTreeNode):
+    online: Weights  # {"actor": ..., "critic": ..., "log_spread": ...}
+    average: Weights  # the actor's running mean
+    optimizer_state: Any
+
+
+class PPOState(struct.PyTreeNode):
+    learner: Learner
+    segment: Step  # [horizon, num_envs, ...]
+    written: Array  # [] int32, steps ever stored
+    first_memory: Memory  # before the segment's first step
+    memory: Memory
+    choice: Choice
+    discrete: bool = struct.field(pytree_node=False)
+
+
+class PPO(struct.PyTreeNode):
+    """The learner's settings. `docs/ppo.md` explains each.
+
+    `actor` maps features to logits, or to the unbounded mean of a continuous action. `critic`
+    maps features to one number. Both are Flax modules, written for one sample.
+    """
+
+    discount: float = 0.98
+    reward_scale: float = 0.03  # brings the default reward's values to about ±3
+    trace_decay: float = 0.9  # λ of the advantages
+    learning_rate: float = 2e-3  # of the default optimiser, Adam
+    max_gradient_norm: float = 1.0  # likewise
+    clip: float = 0.2  # ε
+    value_weight: float = 0.5
+    entropy_weight: float = 0.003
+    initial_spread: float = 0.6  # the standard deviation of a continuous action before tanh
+    average_rate: float = 0.03  # how far the policy follows the actor at each update
+    horizon: int = static(32)  # steps of every environment between rounds of learning
+    epochs: int = static(2)
+    minibatches: int = static(None)  # per epoch; each is the segments of some environments
+    memory_size: int = static(0)
+    hidden_sizes: tuple[int, ...] = static((64, 64))  # of the default actor and critic
+    actor: nn.Module | None = static(None)
+    critic: nn.Module | None = static(None)
+    optimizer: optax.GradientTransformation | None = static(None)
+
+    def configure(self, task: Task) -> "PPO":
+        if not task.discrete and task.actions != "continuous":
+            raise ValueError(
+                f"PPO needs actions='continuous' or 'manoeuvres', not {task.actions!r}."
+            )
+        require_range("discount", self.discount, 0, 1)
+        require_range("trace_decay", self.trace_decay, 0, 1, "[]")
+        require_range("average_rate", self.average_rate, 0, 1, "(]")
+        for name in ("value_weight", "entropy_weight"):
+            require_range(name, getattr(self, name), 0)
+        for name in (
+            "reward_scale",
+            "learning_rate",
+            "max_gradient_norm",
+            "clip",
+            "initial_spread",
+        ):
+            require_range(name, getattr(self, name), 0, ends="()")
+        minibatches = math.gcd(task.num_envs, 16) if self.minibatches is None else self.minibatches
+        require_count("minibatches", minibatches)
+        require_count("horizon", self.horizon)
+        require_count("epochs", self.epochs)
+        require_count("memory_size", self.memory_size, 0)
+        if task.num_envs % minibatches:
+            raise ValueError(f"minibatches={minibatches} must divide num_envs={task.num_envs}.")
+        return self.replace(hidden_sizes=checked_sizes(self.hidden_sizes), minibatches=minibatches)
+
+    def init(self, key: Array, task: Task) -> PPOState:
+        keys, size = jax.random.split(key, 4), task.action_size
+        features = jnp.zeros(task.observation_size + self.memory_size, jnp.float32)
+        actor = init_head("actor", self._actor(size), size, keys[0], features)
+        critic = init_head("critic", self._critic, 1, keys[1], features)
+        spreads = 0 if task.discrete else size
+        weights = {
+            "actor": {"lstm": init_lstm(self._lstm, keys[2], task), "head": actor},
+            "critic": {"lstm": init_lstm(self._lstm, keys[3], task), "head": critic},
+            "log_spread": jnp.full(spreads, jnp.log(self.initial_spread), jnp.float32),
+        }
+        learner = Learner(weights, weights["actor"], self._optimizer.init(weights))
+        blank, experience = self._lstm.blank(task.num_envs), task.blank()
+        action = jnp.zeros((task.num_envs, size), jnp.float32)
+        number, flag = action[:, 0], experience.done
+        step = Step(experience.obs.astype(jnp.float32), action, action, *[number] * 4, flag, flag)
+        segment = jax.tree.map(lambda row: jnp.zeros((self.horizon, *row.shape), row.dtype), step)
+        memory, choice = Memory(blank, blank, action), Choice(action, number, blank)
+        return PPOState(learner, segment, jnp.int32(0), memory, memory, choice, task.discrete)
+
+    def act(self, state: PPOState, key: Array, obs: Array) -> tuple[PPOState, Array]:
+        weights, memory = state.learner.online, state.memory
+        recurrent, features = remember(
+            self._lstm, weights["actor"], memory.actor, obs[None], memory.last_action[None]
+        )
+        law = self._law(weights, features[0], memory.last_action.shape[-1], state.discrete)
+        sample = law.sample(key)
+        choice = Choice(sample, law.log_probability(sample), recurrent)
+        return state.replace(choice=choice), law.action(sample)
+
+    def update(
+        self, state: PPOState, key: Array, experience: Experience
+    ) -> tuple[PPOState, Metrics]:
+        state = self._store(state, experience)
+        is_full = state.written % self.horizon == 0
+        # As a loop of no rounds or one: a `cond` would copy the segment at every step.
+        learn = functools.partial(self._learn, state)
+        learner, metrics = repeat(learn, state.learner, key, 1, is_full)
+        first_memory = jax.tree.map(
+            functools.partial(jnp.where, is_full), state.memory, state.first_memory
+        )
+        updates = metrics["updates"] * self.epochs * self.minibatches
+        state = state.replace(learner=learner, first_memory=first_memory)
+        return state, metrics | {"updates": updates}
+
+    def policy(self, state: PPOState) -> Actor:
+        size = state.memory.last_action.shape[-1]
+        return Actor(state.learner.average, self._lstm, self._actor(size), size, state.discrete)
+
+    def value(self, state: PPOState) -> "Value":
+        critic, scale = state.learner.online["critic"], jnp.float32(self.reward_scale)
+        return Value(self.policy(state), critic, scale, self._critic)
+
+    def _store(self, state: PPOState, experience: Experience) -> PPOState:
+        critic, memory, choice = state.learner.online["critic"], state.memory, state.choice
+        action = choice.sample if state.discrete else experience.action
+        look = functools.partial(remember, self._lstm, critic)
+        recurrent, now = look(memory.critic, experience.obs[None], memory.last_action[None])
+        # The next step's value will not do after a timeout, when it is that of a new fight.
+        _, then = look(recurrent, experience.next_obs[None], action[None])
+        values = apply_head(self._critic, critic["head"], jnp.concatenate([now, then]))[..., 0]
+        step = Step(
+            experience.obs,
+            memory.last_action,
+            choice.sample,
+            choice.log_probability,
+            values[0],
+            values[1],
+            self.reward_scale * experience.reward,
+            experience.terminated,
+            experience.done,
+        )
+        segment = write_row(state.segment, step, state.written % self.horizon)
+        memory = Memory(choice.actor, recurrent, action)
+        memory = jax.tree.map(lambda part: jnp.where(experience.done[:, None], 0, part), memory)
+        return state.replace(segment=segment, written=state.written + 1, memory=memory)
+
+    def _learn(self, state: PPOState, learner: Learner, key: Array) -> tuple[Learner, Metrics]:
+        """All the epochs on one segment."""
+        segment = state.segment
+        targets = lambda_returns(segment, segment.next_value, self.discount, self.trace_decay)
+
+        def descend(learner: Learner, number: Array) -> tuple[Learner, Metrics]:
+            # Environments are independent, so every nth is as good as a shuffle, and costs less.
+            # It also leaves each device an equal share of the minibatch.
+            def take(axis: int, array: Array) -> Array:
+                shape = *array.shape[:axis], -1, self.minibatches, *array.shape[axis + 1 :]
+                return jax.lax.dynamic_index_in_dim(array.reshape(shape), number, axis + 1, False)
+
+            steps, goals = jax.tree.map(functools.partial(take, 1), (segment, targets))
+            recurrent = state.first_memory[:2] if self.memory_size else ()
+            memory = jax.tree.map(functools.partial(take, 0), recurrent)
+            gradient, metrics = jax.grad(self._loss, has_aux=True)(
+                learner.online, memory, steps, goals, state.discrete
+            )
+            change, moments = self._optimizer.update(
+                gradient, learner.optimizer_state, learner.online
+            )
+            online = optax.apply_updates(learner.online, change)
+            average = optax.incremental_update(online["actor"], learner.average, self.average_rate)
+            return Learner(online, optax.tree.cast_like(average, learner.average), moments), metrics
+
+        numbers = jnp.arange(self.epochs * self.minibatches) % self.minibatches
+        learner, metrics = jax.lax.scan(descend, learner, numbers)
+        return learner, jax.tree.map(jnp.mean, metrics)
+
+    def _loss(
+        self, weights: Weights, memory: Any, steps: Step, targets: Array, discrete: bool
+    ) -> tuple[Array, Metrics]:
+        actor_state, critic_state = memory or [self._lstm.blank(targets.shape[1])] * 2
+        history = steps.obs, steps.last_action, steps.done
+        _, features = remember(self._lstm, weights["actor"], actor_state, *history)
+        law = self._law(weights, features, steps.sample.shape[-1], discrete)
+        log_ratio = law.log_probability(steps.sample) - steps.log_probability
+        advantages = targets - steps.value
+        advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-6)
+        actor_loss = -jnp.mean(clipped_objective(jnp.exp(log_ratio), advantages, self.clip))
+
+        _, features = remember(self._lstm, weights["critic"], critic_state, *history)
+        values = apply_head(self._critic, weights["critic"]["head"], features)[..., 0]
+        critic_loss, entropy = jnp.mean((values - targets) ** 2), jnp.mean(law.entropy())
+        loss = actor_loss + self.value_weight * critic_loss - self.entropy_weight * entropy
+        return loss, {
+            "actor_loss": actor_loss,
+            "critic_loss": critic_loss,
+            "entropy": entropy,
+            "divergence": jnp.mean(jnp.expm1(log_ratio) - log_ratio),  # from the acting policy
+        }
+
+    def _law(self, weights: Weights, features: Array, size: int, discrete: bool) -> Any:
+        outputs = apply_head(self._actor(size), weights["actor"]["head"], features)
+        outputs = outputs.astype(jnp.float32)
+        return Categorical(outputs) if discrete else SquashedNormal(outputs, weights["log_spread"])
+
+    @property
+    def _lstm(self) -> LSTM:
+        return LSTM(self.memory_size)
+
+    def _actor(self, action_size: int) -> nn.Module:
+        return self.actor or MLP(action_size, self.hidden_sizes)
+
+    @property
+    def _critic(self) -> nn.Module:
+        return self.critic or MLP(1, self.hidden_sizes)
+
+    @property
+    def _optimizer(self) -> optax.GradientTransformation:
+        return self.optimizer or optax.chain(
+            optax.clip_by_global_norm(self.max_gradient_norm), optax.adam(self.learning_rate)
+        )
+
+
+class Value(struct.PyTreeNode):
+    """The critic's opinion of an observation, from a blank memory, in the reward's own units."""
+
+    actor: Actor
+    weights: Weights
+    reward_scale: float
+    head: nn.Module = struct.field(pytree_node=False)
+
+    def __call__(self, obs: Array) -> Array:
+        state, last_action = self.actor.initial_memory()
+        _, features = remember(self.actor.lstm, self.weights, state, obs[None], last_action[None])
+        return apply_head(self.head, self.weights["head"], features[0])[0] / self.reward_scale
+
+
+def clipped_objective(ratio: Array, advantage: Array, clip: float) -> Array:
+    """Eq. 7. Nothing is gained by moving an action's probability by more than `clip`."""
+    return jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage)
