@@ -6,6 +6,7 @@ from typing import Any
 from jaxcombat import agents
 from jaxcombat.arena.evaluation import evaluate
 from jaxcombat.arena.report import Report
+from jaxcombat.arena.tournament import Tournament, tournament
 from jaxcombat.ekf import ekf
 from jaxcombat.sim import observations, pilots, rewards, starts
 from jaxcombat.sim.actions import Manoeuvre
@@ -48,6 +49,7 @@ __all__ = [
     "Sensor",
     "State",
     "TimeStep",
+    "Tournament",
     "TrainingDiverged",
     "Transition",
     "agents",
@@ -61,6 +63,7 @@ __all__ = [
     "rewards",
     "rollout",
     "starts",
+    "tournament",
     "train",
     "wasserstein",
     "worst_case",
