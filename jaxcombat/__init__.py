@@ -3,12 +3,12 @@
 import importlib
 from typing import Any
 
-from jaxcombat import agents
+from jaxcombat import agents, rewards
 from jaxcombat.arena.evaluation import evaluate
 from jaxcombat.arena.report import Report
 from jaxcombat.arena.tournament import Tournament, tournament
 from jaxcombat.ekf import ekf
-from jaxcombat.sim import observations, pilots, rewards, starts
+from jaxcombat.sim import observations, pilots, starts
 from jaxcombat.sim.actions import Manoeuvre
 from jaxcombat.sim.adversary import worst_case
 from jaxcombat.sim.deviations import Deviations
@@ -23,7 +23,10 @@ from jaxcombat.sim.rules import Outcome, Rule
 from jaxcombat.sim.scenarios import SCENARIOS, make
 from jaxcombat.sim.sensor import Sensor
 from jaxcombat.sim.transport import wasserstein
-from jaxcombat.training.run import Run, TrainingDiverged, load, train
+from jaxcombat.training.api import load, train
+from jaxcombat.training.driver import TrainingDiverged
+from jaxcombat.training.run import Run
+from jaxcombat.training.runs import Runs
 from jaxcombat.version import VERSION
 
 __version__ = VERSION
@@ -46,6 +49,7 @@ __all__ = [
     "Report",
     "Rule",
     "Run",
+    "Runs",
     "Sensor",
     "State",
     "TimeStep",

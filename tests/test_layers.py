@@ -11,13 +11,14 @@ PACKAGE = Path(jc.__file__).parent
 LAYERS = [
     {"checks", "fusion", "version"},
     {"sim"},
+    {"rewards"},
     {"ekf"},
     {"agents"},
     {"arena", "training"},
     {"adapters", "cli", "viz", "__init__", "__main__"},
 ]
 HEIGHT = {name: height for height, layer in enumerate(LAYERS) for name in layer}
-KNOWS_NOTHING_OF = {("ekf", "sim"), ("agents", "sim")}
+KNOWS_NOTHING_OF = {("ekf", "sim"), ("agents", "sim"), ("ekf", "rewards"), ("agents", "rewards")}
 
 
 def imported_modules(path):

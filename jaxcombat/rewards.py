@@ -1,0 +1,31 @@
+"""`jc.rewards`: the built-in rewards, ways to combine rewards, and a check for your own."""
+
+from jaxcombat.sim.reward_check import Finding, RewardCheck, check
+from jaxcombat.sim.reward_terms import add, shaping, weighted
+from jaxcombat.sim.rewards import (
+    DEFEAT_VALUE,
+    REWARDS,
+    WIN_VALUE,
+    Terms,
+    advantage,
+    potential,
+    shaped,
+    situation,
+)
+
+__all__ = [
+    "DEFEAT_VALUE",
+    "REWARDS",
+    "WIN_VALUE",
+    "Finding",
+    "RewardCheck",
+    "Terms",
+    "add",
+    "advantage",
+    "check",
+    "potential",
+    "shaped",
+    "shaping",
+    "situation",
+    "weighted",
+]
