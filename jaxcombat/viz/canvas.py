@@ -1,7 +1,6 @@
-"""A fight as pixels. Pillow draws a frame in milliseconds, where matplotlib takes a hundred."""
+"""A fight as pixels. Pillow draws them, because matplotlib is too slow for a film."""
 
 import functools
-from collections.abc import Collection
 from pathlib import Path
 
 import matplotlib
@@ -10,10 +9,10 @@ from matplotlib.ticker import MaxNLocator
 from PIL import Image, ImageDraw, ImageFont
 
 from jaxcombat.sim.flight import Aircraft
-from jaxcombat.viz.style import COLOURS, SIDES, Names, by_side
+from jaxcombat.viz.style import COLOURS, LOCK, SIDES, Names, by_side
 
 WIDTH, HEIGHT = 768, 416  # multiples of 16, as video encoders want
-INK, GRID, LOCK = "#333333", "#e4e4e4", "#f0a000"
+INK, GRID = "#333333", "#e8e8e8"
 
 _PANEL, _TOP = 320, 52  # pixels: a square view's side, and the room for text above it
 _FINE = 2  # Pillow's lines are jagged, so we draw at this many times the size and shrink
@@ -23,15 +22,15 @@ _VIEWS = (("from above: north (km)", 48, 1), ("from the south: height (km)", 432
 
 
 @functools.cache
-def _font(size: int) -> ImageFont.FreeTypeFont:
+def _font() -> ImageFont.FreeTypeFont:
     path = Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
-    return ImageFont.truetype(path, size)
+    return ImageFont.truetype(path, 12 * _FINE)
 
 
 def _write(
     image: Image.Image, x: float, y: float, text: str, anchor: str, colour: str = INK
 ) -> None:
-    ImageDraw.Draw(image).text((x * _FINE, y * _FINE), text, colour, _font(12 * _FINE), anchor)
+    ImageDraw.Draw(image).text((x * _FINE, y * _FINE), text, colour, _font(), anchor)
 
 
 def _line(image: Image.Image, points: np.ndarray, colour: str, width: float) -> None:
@@ -51,12 +50,11 @@ class Canvas:
         self.span = max(1.15 * np.ptp(points, axis=1).max(), _SMALLEST_SPAN)  # m
         self.image = Image.new("RGB", (WIDTH * _FINE, HEIGHT * _FINE), "white")
         self.drawn = 0  # the trails reach this step
-        for (title, left, up), (side, name) in zip(_VIEWS, by_side(names).items(), strict=True):
-            self._draw_grid(title, left, up)
-            shown = name if len(name) <= 28 else name[:27] + "…"
-            _write(self.image, left, 16, f"▲ {shown}", "lm", COLOURS[side])
+        for view in _VIEWS:
+            self._draw_grid(*view)
+        self._draw_names(names)
 
-    def at(self, step: int, caption: str = "", locking: Collection[str] = ()) -> Image.Image:
+    def at(self, step: int, caption: str = "", locked: bool = False) -> Image.Image:
         """The picture at a step no earlier than the last one asked for."""
         for _, left, up in _VIEWS:
             for side, path in self.paths.items():
@@ -64,7 +62,7 @@ class Canvas:
                 _line(self.image, trail, COLOURS[side], 1.5)
         self.drawn, image = step, self.image.copy()
         for _, left, up in _VIEWS:
-            if locking:
+            if locked:
                 pair = np.array([path[:3, step] for path in self.paths.values()])
                 _line(image, self._pixels(pair, left, up), LOCK, 1.5)
             for side, path in self.paths.items():
@@ -82,6 +80,13 @@ class Canvas:
         ticks = MaxNLocator(7, steps=[1, 2, 5, 10]).tick_values(low, high)
         return [tick for tick in ticks if low <= tick <= high]
 
+    def _draw_names(self, names: Names) -> None:
+        left = 48.0
+        for side, name in by_side(names).items():
+            label = f"▲ {name}" if len(name) <= 32 else f"▲ {name[:31]}…"
+            _write(self.image, left, 16, label, "lm", COLOURS[side])
+            left += _font().getlength(label) / _FINE + 20
+
     def _draw_grid(self, title: str, left: int, up: int) -> None:
         right, bottom = left + _PANEL, _TOP + _PANEL
         for tick in self._ticks(0):
@@ -95,7 +100,7 @@ class Canvas:
         corners = [left, _TOP, right, _TOP, right, bottom, left, bottom, left, _TOP]
         _line(self.image, np.array(corners), INK, 1)
         _write(self.image, left, _TOP - 11, title, "lm")
-        _write(self.image, left + _PANEL / 2, bottom + 30, "east (km)", "mm")
+        _write(self.image, left + _PANEL / 2, bottom + 28, "east (km)", "mm")
 
     def _draw_aircraft(
         self, image: Image.Image, aircraft: Aircraft, side: str, left: int, up: int

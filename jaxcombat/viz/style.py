@@ -1,9 +1,14 @@
-"""What all pictures and replays share: the sides' colours and names."""
+"""What all pictures and replays share: the sides' colours, and labels that stay plain text."""
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from jaxcombat.sim.records import Episode
+
 SIDES = ("own", "opponent")
 COLOURS = {"own": "#1f77b4", "opponent": "#d62728"}
+LOCK = "#f0a000"
 
 Names = Sequence[str]  # own's, then the opponent's
 
@@ -14,11 +19,41 @@ def one_line(text: object) -> str:
 
 
 def literal(text: object) -> str:
-    """A label that matplotlib shows as typed. Between two bare dollars it would see a formula."""
-    return one_line(text).replace("$", r"\$")
+    """A label that matplotlib shows as typed."""
+    label = one_line(text).replace("$", r"\$")  # two bare dollars would enclose a formula
+    # A legend leaves out any label that begins with an underscore.
+    return "\N{ZERO WIDTH SPACE}" + label if label.startswith("_") else label
 
 
 def by_side(names: Names) -> dict[str, str]:
     if isinstance(names, str) or not isinstance(names, Sequence) or len(names) != 2:
         raise ValueError(f"names must be two names, own's and the opponent's, not {names!r}.")
     return dict(zip(SIDES, map(one_line, names), strict=True))
+
+
+def headline(episode: Episode) -> str:
+    return one_line(f"{episode.env.name}: {episode.outcome.name} after {episode.time[-1]:g} s")
+
+
+def lock_counter(episode: Episode, side: str) -> np.ndarray:
+    """A side's counter at each of `episode.time`, [length + 1]."""
+    return np.append(0, getattr(episode.steps, f"{side}_lock"))
+
+
+def any_lock(episode: Episode) -> np.ndarray:
+    """Whether either side holds a lock, [length + 1]."""
+    return np.maximum(*(lock_counter(episode, side) for side in SIDES)) > 0
+
+
+def cube_around(episode: Episode) -> np.ndarray:
+    """Limits in km, [3, 2], of equal spans, so that a level fight is not squashed into a sheet."""
+    points = np.hstack([episode.own[:3], episode.opponent[:3]]).astype(float) / 1000
+    centre, reach = (points.min(1) + points.max(1)) / 2, 0.52 * np.ptp(points, axis=1).max()
+    return centre[:, None] + (-reach, reach)
+
+
+def require_episode(episode: object) -> None:
+    if not isinstance(episode, Episode):
+        raise TypeError(
+            f"This shows one episode, such as fights.episode(0), not a {type(episode).__name__}."
+        )
