@@ -97,7 +97,7 @@ def _fly(env: Env, steps: int, number: Array, key: Array) -> Transition:
 
 @jax.jit(static_argnames="steps")
 def flights(env: Env, steps: int) -> Transition:
-    """[flights · starts, steps], for each of `FLIGHTS` on the same starts. None stops at its end."""
+    """[flights · starts, steps], each of `FLIGHTS` on the same starts, past its ending."""
     numbers = jnp.repeat(jnp.arange(len(FLIGHTS)), STARTS)
     words = np.random.default_rng(0).integers(2**32, size=(STARTS, 2), dtype=np.uint32)
     keys = np.tile(words, (len(FLIGHTS), 1))
@@ -144,7 +144,7 @@ def _arrival(env: Env, pair: Array, outcome: Array, upward: Array) -> Transition
         return aircraft.plus(course, -aircraft.speed * env.physics.time_step)
 
     own, opponent = Aircraft(*pair[0]), Aircraft(*pair[1])
-    before = env.view(env.begin(np.zeros(2, np.uint32), (earlier(own), earlier(opponent))))
+    before = env.view(env.begin(jax.random.key(0), (earlier(own), earlier(opponent))))
     after = before.moved_to(own, opponent).replace(step=before.step + 1)
     loads = Loads(0 * upward, 0 * upward, upward)
     return Transition(

@@ -47,7 +47,7 @@ def test_returns_are_discounted_sums_up_to_the_ending():
     result = check(reward(win=0.0, crash=0.0, step=1.0, guide=0.0), circle(), discount=0.995)
     stalling = result.comparisons["trailing just off the lock"]
     assert stalling.instead == pytest.approx((1 - 0.995**400) / 0.005)
-    assert 8 < stalling.winning < 20  # the lock takes 8 steps
+    assert stalling.winning == pytest.approx((1 - 0.995**8) / 0.005)  # the lock takes 8 steps
 
 
 @pytest.mark.parametrize(

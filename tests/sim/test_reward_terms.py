@@ -21,7 +21,7 @@ def terms(reward):
     """Of one level step, 600 m behind the opponent, at 5,000 m and with the lock just begun."""
     _, (timestep,) = fly(calm(reward=reward), OWN, AHEAD, [LEVEL])
     assert timestep.reward == pytest.approx(sum(timestep.terms.values()))
-    return pytest.approx(timestep.terms, abs=1e-4)
+    return pytest.approx(jax.tree.map(float, timestep.terms), abs=1e-4)
 
 
 def test_weights_multiply_and_sums_keep_every_term():
