@@ -24,6 +24,11 @@ def score(outcomes: np.ndarray) -> np.ndarray:
     return 0.5 + 0.5 * won - 0.5 * lost
 
 
+def lead(won: np.ndarray, conceded: np.ndarray) -> np.ndarray:
+    """How far one pilot is rated above another, from the points that each took from the other."""
+    return _PER_LOGIT * np.log((won + _PRIOR) / (conceded + _PRIOR))
+
+
 def fit(points: np.ndarray) -> np.ndarray:
     """The likeliest ratings [..., n], from the points [..., n, n] that row took from column."""
     count = points.shape[-1]

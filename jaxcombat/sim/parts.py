@@ -19,7 +19,7 @@ from jaxcombat.sim.env import Env, example_transition
 from jaxcombat.sim.fight import Fight
 from jaxcombat.sim.flight import Aircraft, Command, Controls, Loads
 from jaxcombat.sim.observations import NAMES, Observation
-from jaxcombat.sim.pilots import PILOTS, Genetic, Pilot, Policy, Switch, UserPilot
+from jaxcombat.sim.pilots import PILOTS, Genetic, Mix, Pilot, Policy, Switch, UserPilot
 from jaxcombat.sim.pilots.protocol import Memory
 from jaxcombat.sim.rewards import REWARDS
 from jaxcombat.sim.sensor import Sensor
@@ -225,7 +225,11 @@ def _of_scalars(numbers: Any, env: Env) -> Any:
 
 
 def as_pilot(pilot: Any, env: Env) -> Pilot:
-    """From a built-in's name, a `(key, fight)` function, an object or a trained policy."""
+    """From a built-in's name, a `(key, fight)` function, an object, a policy or a list of them."""
+    if type(pilot) in (list, tuple):
+        pilot = Mix(tuple(pilot))
+    if isinstance(pilot, Mix):
+        return _checked_mix(pilot, env)
     pilot = look_up("pilot", pilot, PILOTS) if isinstance(pilot, str) else pilot
     if isinstance(pilot, Genetic):
         require_count("population", pilot.population)
@@ -243,11 +247,23 @@ def as_pilot(pilot: Any, env: Env) -> Pilot:
     return _user_pilot(pilot, env)
 
 
+def _checked_mix(mix: Mix, env: Env) -> Mix:
+    require_count("The number of pilots in a mix", len(mix.pilots))
+    weights = np.ones(len(mix.pilots)) if mix.weights is None else mix.weights
+    if np.shape(weights) != (len(mix.pilots),):
+        raise ValueError(f"A mix of {len(mix.pilots)} pilots needs as many weights, not {weights}.")
+    require_range("A mix's weights", weights, 0, ends="()")
+    pilots = tuple(as_pilot(pilot, env) for pilot in mix.pilots)
+    return Mix(pilots, jnp.asarray(weights, jnp.float32))
+
+
 def as_own_pilot(pilot: Any, env: Env) -> Pilot:
     """`as_pilot` for the seat that the scenario's observation applies to."""
     if not isinstance(env, Env):
         raise TypeError(f"env must come from jaxcombat.make, but is {env!r}.")
-    needed = as_observation(pilot.observation, env).names if isinstance(pilot, Policy) else ()
+    parts = jax.tree.leaves(pilot, lambda part: isinstance(part, Policy))  # several in a mix
+    policies = [part for part in parts if isinstance(part, Policy)]
+    needed = [name for part in policies for name in as_observation(part.observation, env).names]
     if missing := [name for name in needed if name in env.observation.hidden]:
         raise ValueError(
             f"The policy needs the inputs {missing}, which {env.name!r} does not supply. "

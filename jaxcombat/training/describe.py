@@ -12,7 +12,7 @@ from jaxcombat.sim.deviations import Deviations
 from jaxcombat.sim.env import Env
 from jaxcombat.sim.flight import Aircraft, Airframe, Physics, RandomAirframe
 from jaxcombat.sim.observations import Observation
-from jaxcombat.sim.pilots import PILOTS
+from jaxcombat.sim.pilots import PILOTS, Mix
 from jaxcombat.sim.rewards import REWARDS
 from jaxcombat.sim.rules import Rule
 from jaxcombat.sim.sensor import Sensor
@@ -26,7 +26,7 @@ TYPES = {
     kind.__name__: kind
     for kind in (
         *(Aircraft, Airframe, Deviations, FixedStart, Observation, Physics, RandomStart, Rule),
-        *(RandomAirframe, Sensor, WorstCase),
+        *(Mix, RandomAirframe, Sensor, WorstCase),
         *map(type, PILOTS.values()),
         *map(type, AGENTS.values()),
     )
@@ -80,6 +80,8 @@ def _plain_attributes(value: Any) -> dict[str, Any]:
 
 def user_code(description: Any) -> list[str]:
     """The names of the user's code that a description mentions."""
+    if isinstance(description, list):
+        return [name for item in description for name in user_code(item)]
     if not isinstance(description, dict):
         return []
     if "user_code" in description:

@@ -5,9 +5,9 @@ import dataclasses
 import json
 import os
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, ClassVar, Self
 
 import filelock
 import jax
@@ -17,7 +17,7 @@ import numpy as np
 from jaxcombat.training.describe import Arrays
 from jaxcombat.training.metrics import Row
 
-FORMAT = 1
+FORMAT = 2
 
 SETTINGS, METRICS = "run.json", "metrics.jsonl"
 ARRAYS, POLICY, CHECKPOINT = "arrays.npz", "policy.npz", "checkpoint.npz"
@@ -26,20 +26,29 @@ _LOCK, _PARTIAL = "jaxcombat.lock", ".partial"
 
 
 @dataclasses.dataclass(frozen=True)
-class Folder:
+class _Files:
+    """A folder that is known by one JSON file."""
+
     path: Path
+    index: ClassVar[str]  # that file's name
+    kind: ClassVar[str]
+
+    @classmethod
+    def at(cls, path: str | os.PathLike) -> Self:
+        return cls(Path(path).expanduser().absolute())
 
     def has(self, name: str) -> bool:
         return (self.path / name).is_file()
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Hold the folder for writing. It must be a run's or vacant, and in no one else's use."""
-        if self.has(SETTINGS):
-            self.read_settings()
+        """Hold the folder for writing. It must be ours or vacant, and in no one else's use."""
+        if self.has(self.index):
+            self._read_index()
         elif self.path.exists() and not self._is_vacant():
             raise FileExistsError(
-                f"{self.path} exists and is not a jaxcombat run. Choose a new or empty folder."
+                f"{self.path} exists and is not a jaxcombat {self.kind}. "
+                "Choose a new or empty folder."
             )
         self.path.mkdir(parents=True, exist_ok=True)
         try:
@@ -50,28 +59,99 @@ class Folder:
             yield
 
     def _is_vacant(self) -> bool:
-        remains = {_LOCK, SETTINGS + _PARTIAL}  # of a run that was killed as it began
+        remains = {_LOCK, self.index + _PARTIAL}  # of a run that was killed as it began
         return self.path.is_dir() and all(entry.name in remains for entry in self.path.iterdir())
 
-    def read_settings(self) -> dict[str, Any]:
-        if not self.has(SETTINGS):
-            raise FileNotFoundError(f"{self.path} is not a jaxcombat run: it has no {SETTINGS}.")
-        with self.reading(SETTINGS) as path:
-            settings = json.loads(path.read_bytes())
-            version = int(settings["jaxcombat_format"])
+    def _read_index(self) -> dict[str, Any]:
+        if not self.has(self.index):
+            raise FileNotFoundError(
+                f"{self.path} is not a jaxcombat {self.kind}: it has no {self.index}."
+            )
+        with self.reading(self.index) as path:
+            entries = json.loads(path.read_bytes())
+            version = int(entries["jaxcombat_format"])
         if version > FORMAT:
             raise ValueError(
                 f"{self.path} has format {version}, but this jaxcombat reads up to {FORMAT}. "
                 "Upgrade jaxcombat."
             )
+        return entries
+
+    def _write_index(self, entries: dict[str, Any]) -> None:
+        text = json.dumps({"jaxcombat_format": FORMAT, **entries}, indent=2, allow_nan=False)
+        with self._writing(self.index) as file:
+            file.write(f"{text}\n".encode())
+
+    @contextlib.contextmanager
+    def reading(self, name: str) -> Iterator[Path]:
+        try:
+            yield self.path / name
+        except (EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
+            raise ValueError(
+                f"{self.path / name} is damaged or not jaxcombat's: {error}"
+            ) from error
+
+    @contextlib.contextmanager
+    def _writing(self, name: str) -> Iterator[IO[bytes]]:
+        """The old file stays in place until the new one is safely on disk."""
+        partial = self.path / (name + _PARTIAL)
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(self.path / name)
+
+
+class BatchFolder(_Files):
+    """Holds a run's folder for each member."""
+
+    index, kind = "runs.json", "batch of runs"
+
+    @property
+    def is_batch(self) -> bool:
+        return self.has(self.index)
+
+    def member(self, index: int) -> Path:
+        return self.path / f"member-{index}"
+
+    def read(self) -> tuple[list[str], dict[int, str]]:
+        """Each member's label, and what stopped those that diverged."""
+        entries = self._read_index()
+        with self.reading(self.index):
+            return list(entries["labels"]), {int(k): v for k, v in entries["diverged"].items()}
+
+    def write(self, labels: Sequence[str], diverged: dict[int, str]) -> None:
+        self._write_index({"labels": labels, "diverged": diverged})
+
+    @contextlib.contextmanager
+    def claimed(self, labels: Sequence[str]) -> Iterator[None]:
+        """Hold the folder for these members. They may be more than before, but no others."""
+        with self.locked():
+            if not self.is_batch:
+                self.write(labels, {})
+            stored, _ = self.read()
+            if stored != list(labels[: len(stored)]):
+                raise FileExistsError(
+                    f"{self.path} holds another batch, of {len(stored)} members with "
+                    f"{'; '.join(dict.fromkeys(stored))}. Choose a new folder."
+                )
+            yield
+
+
+class Folder(_Files):
+    """A run's."""
+
+    index, kind = SETTINGS, "run"
+
+    def read_settings(self) -> dict[str, Any]:
+        settings = self._read_index()
         if missing := [name for name in PLAN_ENTRIES if name not in settings]:
             raise ValueError(f"{self.path / SETTINGS} is damaged: it lacks {', '.join(missing)}.")
-        return settings
+        with self.reading(SETTINGS):
+            return _from_format_1(settings) if settings["jaxcombat_format"] == 1 else settings
 
     def write_settings(self, settings: dict[str, Any]) -> None:
-        text = json.dumps({"jaxcombat_format": FORMAT, **settings}, indent=2, allow_nan=False)
-        with self._writing(SETTINGS) as file:
-            file.write(f"{text}\n".encode())
+        self._write_index(settings)
 
     def read_metrics(self) -> list[Row]:
         if not self.has(METRICS):
@@ -118,24 +198,12 @@ class Folder:
                 )
         return jax.tree.map_with_path(lambda path, leaf: _restore(stored[_name(path)], leaf), like)
 
-    @contextlib.contextmanager
-    def reading(self, name: str) -> Iterator[Path]:
-        try:
-            yield self.path / name
-        except (EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
-            raise ValueError(
-                f"{self.path / name} is damaged or not jaxcombat's: {error}"
-            ) from error
 
-    @contextlib.contextmanager
-    def _writing(self, name: str) -> Iterator[IO[bytes]]:
-        """The old file stays in place until the new one is safely on disk."""
-        partial = self.path / (name + _PARTIAL)
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(self.path / name)
+def _from_format_1(settings: dict[str, Any]) -> dict[str, Any]:
+    """Format 2 added the settings of self-play."""
+    schedule = settings["schedule"] | {"self_play": False, "pool_size": 8, "pool_share": 0.3}
+    schedule["snapshot_every"] = 2000 * schedule["num_envs"]
+    return settings | {"jaxcombat_format": 2, "schedule": schedule}
 
 
 def _line(row: Row) -> bytes:

@@ -1,5 +1,7 @@
 """Training as two pure functions, `init` and `chunk`. Both can be vmapped over seeds."""
 
+import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +14,7 @@ from jaxcombat.agents.protocol import Agent, Experience, Task
 from jaxcombat.fusion import as_one_kernel, once
 from jaxcombat.sim.env import Env, State
 from jaxcombat.sim.rules import ENDINGS
+from jaxcombat.training.self_play import Pool
 
 # Replaces leaves of the environment, from (env, the agent's state, iteration), before each step.
 Hook = Callable[[Env, Any, Array], Env]
@@ -45,25 +48,28 @@ def task_of(env: Env, num_envs: int) -> Task:
     return Task(num_envs, len(env.observation_names), space.size, space.discrete, space.name)
 
 
-def init(agent: Agent, env: Env, key: Array, num_envs: int, hook: Hook | None = None) -> TrainState:
+def init(
+    agent: Agent, env: Env, key: Array, num_envs: int, hook: Hook | None = None, fused: bool = True
+) -> TrainState:
+    """Pass `fused=False`, here and to `chunk`, if the fights are sharded over devices."""
     agent_key, fight_key, loop_key = jax.random.split(key, 3)
     keys = jax.random.key_data(jax.random.split(fight_key, num_envs))
-    fights, obs = as_one_kernel(jax.vmap(_begin, (None, 0)), env, keys)
     returns = jnp.zeros((num_envs, 2), env.dtype)
     learner = agent.init(agent_key, task_of(env, num_envs))
     # Strong types, or the first chunk would compile apart from the later ones.
     learner = jax.tree.map(lambda leaf: jnp.asarray(leaf).astype(jnp.asarray(leaf).dtype), learner)
     env = env if hook is None else hook(env, learner, jnp.int32(0))
+    fights, obs = _for_each_fight(_begin, fused, env, keys)
     return TrainState(
         learner, env, fights, obs, returns, jnp.int32(0), jax.random.key_data(loop_key)
     )
 
 
 def chunk(
-    agent: Agent, hook: Hook | None, state: TrainState, iterations: Array
+    agent: Agent, hook: Hook | None, state: TrainState, iterations: Array, fused: bool = True
 ) -> tuple[TrainState, Tally]:
     """Act, store and learn for some iterations. How a run is cut into chunks changes nothing."""
-    iterate = jax.jit(lambda state: _iterate(agent, hook, state))  # traced once, used twice
+    iterate = jax.jit(lambda state: _iterate(agent, hook, state, fused))  # traced once, used twice
 
     def add_one(_: Array, carry: tuple[TrainState, Tally]) -> tuple[TrainState, Tally]:
         state, tally = iterate(carry[0])
@@ -71,6 +77,13 @@ def chunk(
 
     zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(iterate, state)[1])
     return jax.lax.fori_loop(0, iterations, add_one, (state, zero))
+
+
+def _for_each_fight(function: Callable, fused: bool, env: Env, *fights: Any) -> Any:
+    def batched(env: Env, *fights: Any) -> Any:
+        return jax.vmap(functools.partial(function, env))(*fights)
+
+    return as_one_kernel(batched, env, *fights) if fused else batched(env, *fights)
 
 
 def _begin(env: Env, key: Array) -> tuple[State, Array]:
@@ -86,14 +99,20 @@ def _step(env: Env, state: State, action: Array) -> tuple:
     return state, env.observe(state), timestep, env.score(transition.swapped())[0]
 
 
-def _iterate(agent: Agent, hook: Hook | None, state: TrainState) -> tuple[TrainState, Tally]:
+def _iterate(
+    agent: Agent, hook: Hook | None, state: TrainState, fused: bool
+) -> tuple[TrainState, Tally]:
     env = state.env if hook is None else hook(state.env, state.agent, state.iteration)
     key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.iteration)
     act_key, update_key = jax.random.split(key)
 
     learner, action = agent.act(state.agent, act_key, state.obs)
-    step_all = jax.vmap(_step, (None, 0, 0))
-    fights, obs, timestep, opponent_reward = as_one_kernel(step_all, env, state.fights, action)
+    fights, obs, timestep, opponent_reward = _for_each_fight(
+        _step, fused, env, state.fights, action
+    )
+    if isinstance(env.opponent, Pool):
+        pool = env.opponent.counted(state.fights.opponent_memory, timestep.outcome)
+        env = dataclasses.replace(env, opponent=pool)
     experience = Experience(
         state.obs, action, timestep.reward, timestep.obs, timestep.terminated, timestep.truncated
     )

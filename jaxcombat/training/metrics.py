@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from flax.traverse_util import flatten_dict
 
 from jaxcombat.sim.rules import ENDINGS
 from jaxcombat.training.loop import Tally
@@ -30,6 +31,16 @@ def summarise(tally: Tally, iterations: int) -> Row:
         "losses": {
             name: _mean(total, int(tally.updates)) for name, total in tally.learning.items()
         },
+    }
+
+
+def as_columns(rows: list[Row]) -> dict[str, np.ndarray]:
+    """One array for each entry, with nested names joined by dots. What a row lacks is NaN."""
+    flat = [flatten_dict(row, sep=".") for row in rows]
+    names = dict.fromkeys(name for row in flat for name in row)
+    return {
+        name: np.array([math.nan if row.get(name) is None else row[name] for row in flat])
+        for name in names
     }
 
 

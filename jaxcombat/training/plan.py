@@ -8,11 +8,13 @@ import jax
 import numpy as np
 
 from jaxcombat.agents.protocol import Agent, Task
-from jaxcombat.checks import look_up, require_count, require_known, require_range, require_scalar
+from jaxcombat.checks import require_count, require_known, require_range, require_scalar
 from jaxcombat.sim.env import Env
+from jaxcombat.sim.pilots import Policy
 from jaxcombat.training import presets
 from jaxcombat.training.hooks import Adversary, Curriculum
 from jaxcombat.training.loop import Hook, task_of
+from jaxcombat.training.self_play import SelfPlay
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +35,14 @@ class Schedule:
     """Steps against `expert` before the scenario's own opponent."""
     adversary: str
     """none, gradient or exact: who picks the deviations within the scenario's ball."""
+    self_play: bool
+    """Meet earlier versions of the learner too, and hard opponents more often."""
+    pool_size: int
+    """Earlier versions kept."""
+    pool_share: float
+    """The share of episodes against them."""
+    snapshot_every: int
+    """Steps between one version and the next."""
     checkpoint_seconds: float
     """Seconds between checkpoints."""
 
@@ -41,11 +51,15 @@ class Schedule:
 
     def checked(self) -> "Schedule":
         most = self.num_envs * (2**31 - 1)  # iterations are counted in int32
-        for name in ("steps", "log_every", "evaluate_every"):
+        for name in ("steps", "log_every", "evaluate_every", "snapshot_every"):
             require_count(name, getattr(self, name), 1, most)
         require_count("curriculum_steps", self.curriculum_steps, 0, most)
         require_count("evaluation_episodes", self.evaluation_episodes)
         require_known("adversary", self.adversary, ("none", "gradient", "exact"))
+        if not isinstance(self.self_play, bool):
+            raise TypeError(f"self_play must be True or False, not {self.self_play!r}.")
+        require_count("pool_size", self.pool_size, 1, 1024)
+        require_range("pool_share", self.pool_share, 0, 1, "[]")
         require_range("checkpoint_seconds", self.checkpoint_seconds, 0, ends="[]")
         return self
 
@@ -67,14 +81,47 @@ class Plan:
     def task(self) -> Task:
         return task_of(self.env, self.schedule.num_envs)
 
+    @property
+    def learner(self) -> str:
+        return presets.name_of(self.agent)
+
+    def with_seed(self, seed: int) -> "Plan":
+        require_count("seed", seed, 0, 2**32 - 1)
+        return dataclasses.replace(self, seed=int(seed))
+
+    @property
+    def keys(self) -> np.ndarray:
+        """[2, 2] uint32, for training and its evaluations. No `jax.random.key` gives either."""
+        return np.random.SeedSequence(self.seed).generate_state(4).reshape(2, 2)
+
     def agent_shapes(self) -> Any:
         return jax.eval_shape(lambda: self.agent.init(jax.random.key(0), self.task))
+
+    def controller_shapes(self, agent_shapes: Any = None) -> Any:
+        def policy(learner: Any) -> Any:
+            controller = self.agent.policy(learner)
+            if not all(hasattr(leaf, "dtype") for leaf in jax.tree.leaves(controller)):
+                raise TypeError(
+                    "An agent's policy must be a pytree with its weights as leaves, so that they "
+                    "can be saved. Return jax.tree_util.Partial(function, weights), not a closure."
+                )
+            return controller
+
+        return jax.eval_shape(policy, self.agent_shapes() if agent_shapes is None else agent_shapes)
+
+    def policy(self, controller: Any) -> Policy:
+        return Policy(controller, self.env.observation, self.env.actions)
 
     def staged(self) -> tuple[Hook | None, Env]:
         """The hook and the environment that training uses."""
         hook, env, schedule = self.hook, self.env, self.schedule
         if schedule.curriculum_steps:
             hook, env = Curriculum.before(env, schedule.iterations(schedule.curriculum_steps))
+        if schedule.self_play:
+            pool = schedule.pool_size, schedule.iterations(schedule.snapshot_every)
+            hook, env = SelfPlay.before(
+                env, self.agent, self.controller_shapes(), *pool, schedule.pool_share
+            )
         if schedule.adversary != "none":
             hook, env = Adversary.before(env, self.agent, schedule.adversary == "exact", hook)
         return hook, env
@@ -83,13 +130,12 @@ class Plan:
 def make_plan(agent: Any, env: Env, seed: int, settings: dict[str, Any]) -> Plan:
     if not isinstance(env, Env):
         raise TypeError(f"env must come from jaxcombat.make, but is {env!r}.")
-    require_count("seed", seed, 0, 2**32 - 1)
-    agent = look_up("learner", agent, presets.AGENTS) if isinstance(agent, str) else agent
+    agent = presets.learner_from(agent)
     _require_protocol(agent)
     fields = dataclasses.fields(agent) if dataclasses.is_dataclass(agent) else ()
     own_names = [field.name for field in fields if field.name not in SCHEDULE_SETTINGS]
     for name in settings:
-        require_known("setting", name, [*own_names, *SCHEDULE_SETTINGS, "preset", "hook"])
+        require_known("setting", name, [*own_names, *SCHEDULE_SETTINGS, "preset", "hook", "seed"])
     if "preset" in settings:
         settings = presets.named(agent, settings["preset"]) | settings
 
@@ -98,7 +144,7 @@ def make_plan(agent: Any, env: Env, seed: int, settings: dict[str, Any]) -> Plan
     schedule = _schedule(agent, env, settings)
     if hasattr(agent, "configure"):
         agent = agent.configure(task_of(env, schedule.num_envs))
-    return Plan(agent, env, int(seed), schedule, settings.get("hook"))
+    return Plan(agent, env, 0, schedule, settings.get("hook")).with_seed(seed)
 
 
 def _require_protocol(agent: Any) -> None:
@@ -118,14 +164,19 @@ def _schedule(agent: Any, env: Env, settings: dict[str, Any]) -> Schedule:
     num_envs = _as_type("num_envs", settings.get("num_envs", default_envs), int)
     require_count("num_envs", num_envs)
     iterations, curriculum = presets.iterations(agent, env)
+    plays_itself = settings.get("self_play", False)
     defaults = Schedule(
         steps=iterations * num_envs,
         num_envs=num_envs,
         log_every=500 * num_envs,
         evaluate_every=1000 * num_envs,
         evaluation_episodes=1024,
-        curriculum_steps=0 if "hook" in settings else curriculum * num_envs,
+        curriculum_steps=0 if "hook" in settings or plays_itself else curriculum * num_envs,
         adversary="none",
+        self_play=False,
+        pool_size=8,
+        pool_share=0.3,
+        snapshot_every=2000 * num_envs,
         checkpoint_seconds=60.0,
     )
     schedule = changed(defaults, settings).checked()
@@ -134,10 +185,16 @@ def _schedule(agent: Any, env: Env, settings: dict[str, Any]) -> Schedule:
         warnings.warn(
             f"All {schedule.steps:,} steps fall within curriculum_steps="
             f"{schedule.curriculum_steps:,}, so training meets only 'expert'.",
-            stacklevel=4,
+            stacklevel=5,
         )
-    if schedule.curriculum_steps and "hook" in settings:
-        raise ValueError("The curriculum is a hook too. Pass hook or curriculum_steps, not both.")
+    if bool(schedule.curriculum_steps) + ("hook" in settings) + plays_itself > 1:
+        raise ValueError(
+            "The curriculum and self-play are hooks too. Pass only one of hook, curriculum_steps "
+            "and self_play."
+        )
+    for name in ("pool_size", "pool_share", "snapshot_every"):
+        if name in settings and not plays_itself:
+            raise ValueError(f"{name} has no effect without self_play=True.")
     return schedule
 
 

@@ -56,6 +56,20 @@ _ITERATIONS: dict[type, dict[str | None, int]] = {
 _CURRICULUM_ITERATIONS = 16_000
 
 
+def learner_from(agent: Any) -> Any:
+    return look_up("learner", agent, AGENTS) if isinstance(agent, str) else agent
+
+
+def name_of(agent: Any) -> str:
+    """As `train` takes it, or the class's name for a user's own."""
+    names = {
+        TD3: "td3-lstm" if getattr(agent, "memory_size", 0) else "td3",
+        DQN: "dqn-ekf" if getattr(agent, "update_rule", "") == "ekf" else "dqn",
+        PPO: "ppo",
+    }
+    return names.get(type(agent), type(agent).__name__)
+
+
 def named(agent: Any, preset: str) -> dict[str, Any]:
     return look_up("preset", preset, {"default": {}} | PRESETS.get(type(agent), {}))
 

@@ -3,20 +3,21 @@
 import sys
 from typing import Self
 
-import jax
-
+from jaxcombat.arena.statistics import interquartile_mean
 from jaxcombat.training.metrics import Row
-from jaxcombat.training.plan import Plan
+from jaxcombat.training.trainer import Trainer
 
 
 class Progress:
-    def __init__(self, plan: Plan, steps: int, shown: bool) -> None:
+    def __init__(self, trainer: Trainer, steps: int, shown: bool) -> None:
         from tqdm import tqdm  # here, so that importing jaxcombat does not pay for it
 
+        plan, devices = trainer.plans[0], trainer.programs.devices
         if shown:
             self.note(
-                f"Training {type(plan.agent).__name__} in {plan.env.name} "
-                f"on {jax.devices()[0].device_kind}, with num_envs={plan.schedule.num_envs:,}."
+                f"Training {_times(len(trainer.plans), plan.learner)} in {plan.env.name} on "
+                f"{_times(len(devices), devices[0].device_kind)}, "
+                f"with num_envs={plan.schedule.num_envs:,}."
             )
         total = max(plan.schedule.steps, steps)
         self._bar = tqdm(
@@ -29,11 +30,17 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         self._bar.close()
 
-    def show(self, row: Row) -> None:
-        if "evaluation" in row:
-            self._bar.set_postfix(wins=f"{row['evaluation']['win_rate']:.0%}", refresh=False)
-        self._bar.update(min(row["steps"], self._bar.total) - self._bar.n)
+    def show(self, rows: list[Row]) -> None:
+        """From the latest row of each member that went on."""
+        if wins := [row["evaluation"]["win_rate"] for row in rows if "evaluation" in row]:
+            self._bar.set_postfix(wins=f"{interquartile_mean(wins):.0%}", refresh=False)
+        if rows:
+            self._bar.update(min(rows[0]["steps"], self._bar.total) - self._bar.n)
 
     @staticmethod
     def note(text: str) -> None:
         print(text, file=sys.stderr)
+
+
+def _times(count: int, thing: str) -> str:
+    return thing if count == 1 else f"{count} × {thing}"

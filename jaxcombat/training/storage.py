@@ -114,7 +114,7 @@ def _stand_in(folder: Folder, part: str, names: list[str]) -> Any:
     if part in _POLICY_PARTS:
         raise ValueError(message)
     if part == "reward":
-        warnings.warn(f"{message} Until then, returns are those of 'shaped'.", stacklevel=5)
+        warnings.warn(f"{message} Until then, returns are those of 'shaped'.", stacklevel=6)
         return "shaped"
     return Absent(message)
 
@@ -125,7 +125,7 @@ def _is_changed(plan: Plan, part: str, arrays: Arrays) -> bool:
     message = f"This {part} gives other values than the one that the run was trained with."
     if part in _POLICY_PARTS:
         raise ValueError(message)
-    warnings.warn(f"{message} The run can fly with it, but cannot resume.", stacklevel=5)
+    warnings.warn(f"{message} The run can fly with it, but cannot resume.", stacklevel=6)
     return True
 
 

@@ -77,7 +77,6 @@ def test_sizes_for_a_gpu_fit_in_15_gb(monkeypatch):
         ({"learning_rat": 1}, ValueError, "Did you mean 'learning_rate'"),
         ({"discount": 1.0}, ValueError, r"discount must lie in \[0, 1\)"),
         ({"discount": "high"}, TypeError, "discount must be a number"),
-        ({"discount": [0.9, 0.8]}, ValueError, "discount must be one number"),
         ({"hidden_sizes": 64}, TypeError, "hidden_sizes"),
         ({"buffer_size": 8}, ValueError, "shorter than one window"),
         ({"steps": 0}, ValueError, "steps must be from 1"),

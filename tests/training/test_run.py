@@ -36,7 +36,7 @@ def assert_same_run(run, unbroken):
 
 def test_the_folder_records_settings_and_metrics(unbroken):
     settings = json.loads((unbroken.path / "run.json").read_text())
-    assert (settings["jaxcombat_format"], settings["seed"]) == (1, 0)
+    assert (settings["jaxcombat_format"], settings["seed"]) == (2, 0)
     assert settings["agent"]["buffer_size"] == 256
     assert settings["env"]["rule"]["episode_steps"] == 15
     assert settings["versions"]["jaxcombat"] == jc.__version__
@@ -204,7 +204,7 @@ def test_loading_runs_nothing_from_the_folder(copy, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"jaxcombat_format": 1', '"jaxcombat_format": 99', "Upgrade jaxcombat"),
+        ('"jaxcombat_format": 2', '"jaxcombat_format": 99', "Upgrade jaxcombat"),
         ('"type": "Circle"', '"type": "os.system"', "Unknown stored type"),
         ('"memory_size": 4', '"memory_size": 5', "does not fit"),
         ('"observation"', '"view"', "damaged"),

@@ -1,5 +1,6 @@
 """Pilots: anything that turns a fight, seen from its own seat, into a command."""
 
+from jaxcombat.sim.pilots.mix import Mix, Versions
 from jaxcombat.sim.pilots.policy import Controller, Policy
 from jaxcombat.sim.pilots.protocol import Pilot, Switch, UserPilot
 from jaxcombat.sim.pilots.scripted import Circle, Expert, Random, Straight
@@ -21,10 +22,12 @@ __all__ = [
     "Expert",
     "Genetic",
     "Greedy",
+    "Mix",
     "Pilot",
     "Policy",
     "Random",
     "Straight",
     "Switch",
     "UserPilot",
+    "Versions",
 ]

@@ -1,0 +1,161 @@
+"""Taking runs to their end: it opens their folders, shows progress and saves, whatever happens."""
+
+import contextlib
+import dataclasses
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from jaxcombat.training import storage
+from jaxcombat.training.folder import CHECKPOINT, Folder
+from jaxcombat.training.metrics import Row
+from jaxcombat.training.plan import Plan
+from jaxcombat.training.progress import Progress
+from jaxcombat.training.run import Callback, Run, read_whole, store
+from jaxcombat.training.trainer import Trainer
+
+
+class TrainingDiverged(FloatingPointError):
+    """Training met a NaN. `run` is the last good state, which is also what its folder holds."""
+
+    def __init__(self, message: str, run: Any) -> None:
+        super().__init__(message)
+        self.run = run
+
+
+def is_writer() -> bool:
+    """Of several processes, only the first writes files and shows progress."""
+    return jax.process_index() == 0
+
+
+def drive_one(
+    plan: Plan,
+    path: Path | None,
+    in_hand: Run | None,
+    progress: bool,
+    callback: Callback | None,
+    devices: int | None,
+) -> Run:
+    trainer = Trainer([plan], devices)
+    trainer.check()
+    (run,), faults = drive(trainer, [path], [in_hand], progress, callback)
+    if faults:
+        raise TrainingDiverged(faults[0], run)
+    return run
+
+
+def drive(
+    trainer: Trainer,
+    paths: Sequence[Path | None],
+    in_hand: Sequence[Run | None],
+    progress: bool,
+    callback: Callback | None,
+) -> tuple[list[Run], dict[int, str]]:
+    """Each member's run at its end, and what stopped those that diverged."""
+    with contextlib.ExitStack() as locks:
+        runs = [
+            _open(plan, trainer, path, run, locks)
+            for plan, path, run in zip(trainer.plans, paths, in_hand, strict=True)
+        ]
+        starts = trainer.start() if None in runs else {}
+        ready = [
+            run or Run.at(trainer.plans[member], starts[member], [], paths[member])
+            for member, run in enumerate(runs)
+        ]
+        del starts
+        if jax.process_count() > 1:
+            message = "The processes found different runs. Give `out` a folder that all can read."
+            multihost_utils.assert_equal(np.array([run.iteration for run in ready]), message)
+        return ready, _fly(trainer, ready, progress and is_writer(), callback)
+
+
+def _open(
+    plan: Plan, trainer: Trainer, path: Path | None, run: Run | None, locks: contextlib.ExitStack
+) -> Run | None:
+    """The run in a folder as of its checkpoint, or the one in hand if that is further."""
+    if path is None:
+        return run and dataclasses.replace(run, plan=plan)
+    folder = Folder(path)
+    if run is not None and run.checkpoint is None and not folder.has(CHECKPOINT):
+        raise FileNotFoundError(f"{path} holds no checkpoint to resume from.")
+    if is_writer():
+        locks.enter_context(folder.locked())
+        storage.claim(folder, plan)
+    if folder.has(CHECKPOINT):
+        stored = read_whole(folder, plan, trainer.shapes)
+        is_ahead = run is not None and run.checkpoint is not None and run.steps > stored.steps
+        run = run if is_ahead else stored
+    if is_writer():
+        folder.write_metrics(run.metrics if run else [])
+    return run and dataclasses.replace(run, plan=plan)
+
+
+def _fly(
+    trainer: Trainer, runs: list[Run], progress: bool, callback: Callback | None
+) -> dict[int, str]:
+    """Train to the end. Each of `runs` only ever becomes a later good one, so any exit can save."""
+    faults: dict[int, str] = {}
+    saved = time.monotonic()
+    began = [saved - (run.metrics[-1]["seconds"] if run.metrics else 0.0) for run in runs]
+
+    def going() -> dict[int, Any]:
+        return {
+            m: run.checkpoint for m, run in enumerate(runs) if not (run.finished or m in faults)
+        }
+
+    try:
+        with Progress(trainer, min(run.steps for run in runs), progress) as bar:
+            while checkpoints := going():
+                rows = {}
+                for member, result in trainer.advance(checkpoints).items():
+                    if isinstance(result, FloatingPointError):
+                        faults[member] = (
+                            f"{result} Training stopped, and kept the last good state, "
+                            f"at {runs[member].steps:,} steps."
+                        )
+                    else:
+                        runs[member] = _extended(runs[member], *result, began[member])
+                        rows[member] = runs[member].metrics[-1]
+                bar.show(list(rows.values()))
+                for member, row in rows.items() if callback and is_writer() else ():
+                    callback(row | {"member": member} if len(runs) > 1 else row)  # type: ignore[misc]
+                if time.monotonic() - saved >= runs[0].plan.schedule.checkpoint_seconds:
+                    _store_all(runs)
+                    saved = time.monotonic()
+    except KeyboardInterrupt:
+        steps = max(run.steps for run in runs)
+        Progress.note(f"Interrupted. This is the run so far, at {steps:,} steps.")
+    finally:
+        _store_despite_ctrl_c(runs)
+    return faults
+
+
+def _extended(run: Run, checkpoint: Any, row: Row, began: float) -> Run:
+    """The run one chunk later."""
+    row["updates"] += run.metrics[-1]["updates"] if run.metrics else 0
+    row["seconds"] = time.monotonic() - began
+    if run.path is not None and is_writer():
+        Folder(run.path).append_metrics(row)
+    return Run.at(run.plan, checkpoint, [*run.metrics, row], run.path)
+
+
+def _store_all(runs: list[Run]) -> None:
+    for run in runs if is_writer() else ():
+        store(run)
+
+
+def _store_despite_ctrl_c(runs: list[Run]) -> None:
+    while True:
+        try:
+            return _store_all(runs)
+        except KeyboardInterrupt:
+            Progress.note("Saving the run first.")
+        except OSError as error:  # such as a full disk
+            error.run = runs[0] if len(runs) == 1 else runs  # type: ignore[attr-defined]
+            error.add_note("This error's `run` is the run so far: `run.save` it elsewhere.")
+            raise

@@ -1,0 +1,178 @@
+"""A batch of runs that trained in one program, and their scores over seeds."""
+
+import contextlib
+import dataclasses
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxcombat.arena.evaluation import evaluate
+from jaxcombat.arena.report import Report
+from jaxcombat.arena.statistics import Estimate, estimate
+from jaxcombat.sim.env import Env
+from jaxcombat.training.driver import TrainingDiverged, drive, is_writer
+from jaxcombat.training.folder import BatchFolder
+from jaxcombat.training.metrics import as_columns
+from jaxcombat.training.plan import Plan
+from jaxcombat.training.run import Callback, Place, Run
+from jaxcombat.training.trainer import Trainer
+
+
+def _grouped(labels: Sequence[str], members: Sequence[Any]) -> dict[str, list]:
+    groups: dict[str, list] = {}
+    for label, member in zip(labels, members, strict=True):
+        groups.setdefault(label, []).append(member)
+    return groups
+
+
+def _table(heading: str, groups: dict[str, list[float]]) -> str:
+    """A line for each group's win rates."""
+    width = max(map(len, [*groups, "settings"]))
+    lines = [f"{'settings':<{width}}  runs  {heading}, interquartile mean and 95% interval"]
+    for label, wins in groups.items():
+        value, low, high = estimate(wins)
+        interval = f"{low:.1%} to {high:.1%}" if len(wins) > 1 else "no interval from one run"
+        lines.append(f"{label:<{width}}  {len(wins):>4}  {value:>6.1%}  {interval}")
+    return "\n".join(lines)
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class Scores:
+    """The members of a batch, each evaluated on the same fresh fights."""
+
+    reports: tuple[Report, ...]
+    labels: tuple[str, ...]
+
+    @property
+    def win_rates(self) -> dict[str, Estimate]:
+        """For each group, the interquartile mean over seeds with its 95% bootstrap interval."""
+        return {label: estimate(wins) for label, wins in self._wins.items()}
+
+    def summary(self) -> dict[str, Any]:
+        """Plain numbers, ready for JSON."""
+        members = zip(self.labels, self.reports, strict=True)
+        return {
+            "win_rates": {
+                label: dict(zip(Estimate._fields, map(float, numbers), strict=True))
+                for label, numbers in self.win_rates.items()
+            },
+            "members": [{"label": label} | report.summary() for label, report in members],
+        }
+
+    @property
+    def _wins(self) -> dict[str, list[float]]:
+        return _grouped(self.labels, [report.win_rate for report in self.reports])
+
+    def __repr__(self) -> str:
+        return _table("wins", self._wins)
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class Runs(Sequence[Run]):
+    """`runs[i]` is an ordinary `Run`, which can be evaluated, saved and resumed by itself."""
+
+    members: tuple[Run, ...]
+    labels: tuple[str, ...]  # each member's swept settings, in words
+    diverged: dict[int, str]  # what stopped a member, by its index
+    path: Path | None = None
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.members[index]
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    @property
+    def finished(self) -> bool:
+        """False if Ctrl-C stopped it early."""
+        return all(run.finished or index in self.diverged for index, run in enumerate(self))
+
+    def groups(self) -> dict[str, list[Run]]:
+        """The members that differ only in their seeds, by label."""
+        return _grouped(self.labels, self.members)
+
+    def evaluate(self, env: Env | None = None, episodes: int = 1024, seed: int = 1) -> Scores:
+        """Each member in its own environment, or all in `env`.
+
+        One that diverged counts with its last good policy: leaving it out would flatter the rest.
+        """
+        reports = [evaluate(run.policy, env or run.env, episodes, seed) for run in self]
+        return Scores(tuple(reports), self.labels)
+
+    def columns(self) -> dict[str, np.ndarray]:
+        """All members' metrics as `pandas.DataFrame` takes them."""
+        return as_columns(
+            [
+                {"member": index, "seed": run.plan.seed, "label": self.labels[index]} | row
+                for index, run in enumerate(self)
+                for row in run.metrics
+            ]
+        )
+
+    def resume(
+        self,
+        steps: int | None = None,
+        progress: bool = True,
+        callback: Callback | None = None,
+        devices: int | None = None,
+    ) -> "Runs":
+        """Go on to the planned end, or to `steps` in all."""
+        steps = steps or min(run.plan.schedule.steps for run in self)
+        plans = [run.extended(steps) for run in self]
+        return drive_all(plans, self.labels, self.path, self.members, progress, callback, devices)
+
+    def save(self, path: Place) -> "Runs":
+        """Write the batch to a new or empty folder. Returns the batch that lives there."""
+        folder = BatchFolder.at(path)
+        if folder.is_batch:
+            raise FileExistsError(f"{folder.path} already holds runs. Choose a new folder.")
+        for run in self:
+            run.extended(None)  # which raises if it lacks a user's code
+        with folder.locked():
+            folder.write(self.labels, self.diverged)
+            members = tuple(run.save(folder.member(index)) for index, run in enumerate(self))
+        return dataclasses.replace(self, members=members, path=folder.path)
+
+    def __repr__(self) -> str:
+        first = self[0]
+        wins = [run.evaluations[-1]["win_rate"] if run.evaluations else np.nan for run in self]
+        lines = [
+            f"{len(self)} runs of {first.plan.learner} in {first.env.name!r}, "
+            f"{max(run.steps for run in self):,} of {first.plan.schedule.steps:,} steps",
+            _table(
+                "wins in training's last evaluation", _grouped(self.labels, np.nan_to_num(wins))
+            ),
+        ]
+        return "\n".join(
+            lines + [f"Member {i} diverged: {why}" for i, why in self.diverged.items()]
+        )
+
+
+def drive_all(
+    plans: Sequence[Plan],
+    labels: Sequence[str],
+    path: Path | None,
+    in_hand: Sequence[Run | None],
+    progress: bool,
+    callback: Callback | None,
+    devices: int | None,
+) -> Runs:
+    trainer = Trainer(plans, devices)
+    trainer.check()
+    folder = path and BatchFolder(path)
+    paths = [folder and folder.member(index) for index in range(len(plans))]
+    is_writing = folder is not None and is_writer()
+    with folder.claimed(labels) if is_writing else contextlib.nullcontext():
+        members, faults = drive(trainer, paths, in_hand, progress, callback)
+        if is_writing:
+            folder.write(labels, faults)
+    runs = Runs(tuple(members), tuple(labels), dict(sorted(faults.items())), path)
+    if len(faults) == len(runs):
+        raise TrainingDiverged(f"Every member diverged. The first: {faults[0]}", runs)
+    for index, fault in runs.diverged.items():
+        member = f"Member {index} ({labels[index]}, seed {plans[index].seed})"
+        warnings.warn(f"{member} diverged, and the others went on. {fault}", stacklevel=3)
+    return runs
