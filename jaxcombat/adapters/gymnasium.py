@@ -24,9 +24,9 @@ class GymnasiumEnv(gymnasium.Env):
     metadata = {"render_modes": spaces.RENDER_MODES}  # noqa: RUF012
 
     def __init__(self, env: Env | str, render_mode: str | None = None, **settings: Any) -> None:
-        given = {"env": env, "render_mode": render_mode, **settings}
         env = as_env(env, settings)
-        self.spec = EnvSpec(f"jaxcombat/{env.name}", _SINGLE, kwargs=given)
+        # In a closure, since Gymnasium copies a spec deeply and a traced part cannot be copied.
+        self.spec = EnvSpec("jaxcombat/custom", lambda **given: GymnasiumEnv(env, **given))
         self.metadata, self.render_mode = spaces.render_metadata(env, render_mode), render_mode
         self.observation_space = spaces.observation_space(env)
         self.action_space = spaces.action_space(env, env.own_airframe)

@@ -30,6 +30,10 @@ class EnvParams:
     def max_steps_in_episode(self) -> Any:
         return self.env.rule.episode_steps
 
+    def __deepcopy__(self, memo: dict) -> "EnvParams":
+        """rejax copies its settings deeply. Nothing here changes, and a traced part refuses."""
+        return self
+
     def replace(self, **settings: Any) -> "EnvParams":
         """Takes any of `jaxcombat.make`'s settings, and gymnax's `max_steps_in_episode`."""
         names = {"max_steps_in_episode": "episode_steps"}
