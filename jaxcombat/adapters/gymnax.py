@@ -10,7 +10,7 @@ from jax import Array
 from jaxcombat.adapters.common import OBSERVATION_LIMIT, action_bounds, as_env
 from jaxcombat.sim.env import Env, State
 from jaxcombat.sim.numerics import select
-from jaxcombat.sim.rules import Outcome
+from jaxcombat.sim.rules import terminates
 
 
 class EnvState(State):
@@ -91,8 +91,10 @@ class GymnaxEnv(environment.Environment):
     def is_terminated(self, state: EnvState, params: Any) -> Array:
         """As far as a state shows it: the crash that a NaN action counts as leaves no trace."""
         down = state.own.z <= 0, state.opponent.z <= 0
-        outcome = self._env(params).rule.judge(state.own_lock, state.opponent_lock, *down, 0)
-        return outcome != Outcome.RUNNING.value
+        outcome = self._env(params).rule.judge(
+            state.own_lock, state.opponent_lock, *down, state.step
+        )
+        return terminates(outcome)
 
     def action_space(self, params: Any = None) -> spaces.Space:
         env = self._env(params)

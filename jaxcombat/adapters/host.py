@@ -83,4 +83,5 @@ def _anchor() -> Array:
     """
     from jaxlib.xla_client import make_cpu_client  # outside JAX's public API, and seldom needed
 
-    return jax.device_put(np.int32(0), make_cpu_client(num_devices=1).local_devices()[0])
+    client: Any = make_cpu_client(num_devices=1)
+    return jax.device_put(np.int32(0), client.local_devices()[0])

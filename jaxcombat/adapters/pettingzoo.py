@@ -24,7 +24,8 @@ class PettingZooEnv(ParallelEnv):
         self.metadata = spaces.render_metadata(env, render_mode)
         self.metadata |= {"name": f"jaxcombat/{env.name}", "is_parallelizable": True}
         self.render_mode = render_mode
-        self.possible_agents, self.agents = list(AGENTS), []
+        self.possible_agents = list(AGENTS)
+        self.agents: list[str] = []
         airframes = zip(AGENTS, (env.own_airframe, env.opponent_airframe), strict=True)
         self.action_spaces = {agent: spaces.action_space(env, limit) for agent, limit in airframes}
         self.observation_spaces = {agent: spaces.observation_space(env) for agent in AGENTS}

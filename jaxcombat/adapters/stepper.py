@@ -164,7 +164,7 @@ class Stepper:
         orders[:, 0] *= which
         results = self._run(_reset, orders)
         self._has_begun, self.ended = True, self.ended & (orders[:, 0] == KEEP)
-        for index in np.flatnonzero(orders[: len(self._paths), 0]):
+        for index in np.flatnonzero(orders[: len(self._paths), 0]).tolist():
             self._paths[index] = [results.table[0, :FIRST_TERM, index].copy()]
         return results
 
