@@ -27,6 +27,7 @@ from jaxcombat.training.api import load, train
 from jaxcombat.training.driver import TrainingDiverged
 from jaxcombat.training.run import Run
 from jaxcombat.training.runs import Runs
+from jaxcombat.training.shipped import pretrained
 from jaxcombat.version import VERSION
 
 __version__ = VERSION
@@ -64,6 +65,7 @@ __all__ = [
     "make",
     "observations",
     "pilots",
+    "pretrained",
     "rewards",
     "rollout",
     "starts",
@@ -75,6 +77,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name == "viz":  # on first use, because matplotlib is slow to import
-        return importlib.import_module("jaxcombat.viz")
+    if name in ("adapters", "viz"):  # on first use, because their libraries are slow to import
+        return importlib.import_module(f"jaxcombat.{name}")
     raise AttributeError(f"module 'jaxcombat' has no attribute {name!r}")

@@ -11,14 +11,17 @@ import jax
 import tyro
 
 import jaxcombat as jc
-from jaxcombat.checks import require_known
+from jaxcombat.checks import require_count, require_known
+from jaxcombat.training import shipped
 from jaxcombat.training.plan import Schedule
 from jaxcombat.training.presets import AGENTS
+from jaxcombat.training.runs import Scores
 
 INTERRUPTED = 130  # the shells' exit status for Ctrl-C
 _EXPECTED = (
     FloatingPointError,
     MemoryError,
+    ModuleNotFoundError,
     OSError,
     TypeError,
     ValueError,
@@ -49,7 +52,7 @@ class Changes:
     """Changes to the scenario."""
 
     opponent: str | None = None
-    """straight, circle, random, expert, greedy or genetic."""
+    """A built-in or shipped pilot's name, or a run's folder. Several with commas are a mix."""
     reward: str | None = None
     """shaped, situation or advantage."""
     rule: str | None = None
@@ -60,8 +63,46 @@ class Changes:
     """continuous, manoeuvres or controls."""
 
 
+Json = Annotated[bool, tyro.conf.arg(name="json")]
+
+
 def _given(options: Any) -> dict[str, Any]:
-    return {name: value for name, value in vars(options).items() if value is not None}
+    given = {name: value for name, value in vars(options).items() if value is not None}
+    if "opponent" in given:
+        pilots = [_pilot(name) for name in given["opponent"].split(",")]
+        given["opponent"] = pilots[0] if len(pilots) == 1 else pilots
+    return given
+
+
+def _load(name: str) -> Any:
+    """From a folder, or else from the name of a shipped pilot."""
+    is_shipped = name in shipped.NAMES and not Path(name).is_dir()
+    return shipped.shipped_run(name) if is_shipped else jc.load(name)
+
+
+def _load_one(name: str) -> jc.Run:
+    run = _load(name)
+    if isinstance(run, jc.Runs):
+        raise ValueError(f"{name} holds {len(run)} runs. Name one, such as {run[0].path}.")
+    return run
+
+
+def _pilot(name: str) -> Any:
+    """A built-in pilot, a shipped one, or a run's policy."""
+    if name in jc.pilots.PILOTS:
+        return name
+    if not Path(name).expanduser().is_dir():
+        require_known("pilot or folder", name, [*jc.pilots.PILOTS, *shipped.NAMES])
+    return _load_one(name).policy
+
+
+def _env(own: jc.Env, scenario: str | None, changes: Changes) -> jc.Env:
+    return (jc.make(scenario) if scenario else own).replace(**_given(changes))
+
+
+def _episode(policy: jc.Policy, env: jc.Env, seed: int) -> jc.Episode:
+    require_count("seed", seed, 0, 2**32 - 1)
+    return jc.rollout(env, policy, jax.random.key(seed), 1, int(env.rule.episode_steps)).episode()
 
 
 def train(
@@ -69,8 +110,10 @@ def train(
     scenario: str,
     /,
     seed: int = 0,
+    seeds: int | None = None,
     out: Path | None = None,
     preset: str | None = None,
+    devices: int | None = None,
     changes: tyro.conf.OmitArgPrefixes[Changes] = Changes(),
     loop: tyro.conf.OmitArgPrefixes[LoopOptions] = LoopOptions(),  # noqa: B008
     learning: tyro.conf.OmitArgPrefixes[LearnerOptions] = LearnerOptions(),  # noqa: B008
@@ -78,54 +121,110 @@ def train(
     """Train a learner, print how it fares and draw one of its fights. Run again to resume.
 
     Args:
-        learner: td3-lstm, td3, dqn or dqn-ekf.
+        learner: td3-lstm, td3, ppo, dqn or dqn-ekf.
         scenario: such as circle-v0.
         seed: decides the whole run.
+        seeds: how many seeds to train together, counting up from the seed.
         out: the run's folder; runs/LEARNER-SCENARIO-SEED if not given.
         preset: a named group of settings, such as paper.
+        devices: how many to use; all if not given.
     """
-    out = out or Path("runs", f"{learner}-{scenario}-{seed}")
+    out = out or Path("runs", f"{learner}-{scenario}-{seed}" + f"x{seeds}" * (seeds is not None))
     env = jc.make(scenario, **_given(changes))
-    run = jc.train(learner, env, seed, out=out, preset=preset, **_given(loop), **_given(learning))
+    settings = {"out": out, "preset": preset, "devices": devices} | _given(loop) | _given(learning)
+    run = jc.train(learner, env, seed if seeds is None else range(seed, seed + seeds), **settings)
     if not run.finished:
         raise KeyboardInterrupt
-    print(jc.evaluate(run.policy, env))
-    _draw(run, out.expanduser() / "fight.png")
+    print(jc.evaluate(run.policy, env) if seeds is None else run.evaluate())
+    _draw(run if seeds is None else run[0], out.expanduser() / "fight.png")
 
 
 def _draw(run: jc.Run, path: Path) -> None:
     from matplotlib.figure import Figure  # which needs no display, unlike pyplot's figures
 
-    fights = jc.rollout(run.env, run.policy, jax.random.key(1), 1, int(run.env.rule.episode_steps))
-    jc.viz.picture(fights.episode(), Figure()).savefig(path, dpi=110)
+    jc.viz.picture(_episode(run.policy, run.env, 1), Figure()).savefig(path, dpi=110)
     print(f"Saved the run, and a picture of a fight: {path}")
 
 
 def evaluate(
-    run: Path,
+    run: str,
     /,
     episodes: int = 1024,
     seed: int = 1,
     scenario: str | None = None,
     changes: tyro.conf.OmitArgPrefixes[Changes] = Changes(),
-    as_json: Annotated[bool, tyro.conf.arg(name="json")] = False,
+    as_json: Json = False,
 ) -> None:
     """Fly a saved policy in fresh fights and print the outcomes.
 
     Args:
-        run: the run's folder.
+        run: the folder of a run or of a batch, or a shipped pilot's name.
         episodes: how many fights, one episode each.
         seed: decides the starts and the deviations.
         scenario: another scenario than the one that it was trained in.
         as_json: print JSON in place of a table.
     """
-    loaded = jc.load(run)
-    env = jc.make(scenario) if scenario else loaded.env
-    report = jc.evaluate(loaded.policy, env.replace(**_given(changes)), episodes, seed)
-    print(json.dumps(report.summary()) if as_json else report)
+
+    def report_of(run: jc.Run) -> jc.Report:
+        return jc.evaluate(run.policy, _env(run.env, scenario, changes), episodes, seed)
+
+    loaded = _load(run)
+    is_batch = isinstance(loaded, jc.Runs)
+    result = Scores(tuple(map(report_of, loaded)), loaded.labels) if is_batch else report_of(loaded)
+    print(json.dumps(result.summary()) if as_json else result)
 
 
-COMMANDS: dict[str, Any] = {"train": train, "evaluate": evaluate}
+def tournament(
+    pilots: list[str],
+    /,
+    episodes: int = 256,
+    seed: int = 1,
+    scenario: str = "expert-v0",
+    as_json: Json = False,
+) -> None:
+    """Fly every pair of pilots from both seats, and print the outcomes and Elo ratings.
+
+    Args:
+        pilots: built-in pilots' names, shipped pilots' names and runs' folders.
+        episodes: how many starts each pair flies, twice.
+        seed: decides the starts and the deviations.
+        scenario: gives the rule, the start and the deviations. Its opponent plays no part.
+        as_json: print JSON in place of a table.
+    """
+    if repeated := [name for name in pilots if pilots.count(name) > 1]:
+        raise ValueError(f"{repeated[0]} is named twice.")
+    result = jc.tournament(
+        {name: _pilot(name) for name in pilots}, jc.make(scenario), episodes, seed
+    )
+    print(json.dumps(result.summary()) if as_json else result)
+
+
+def replay(
+    run: str,
+    /,
+    out: tuple[Path, ...] = (),
+    seed: int = 1,
+    scenario: str | None = None,
+    changes: tyro.conf.OmitArgPrefixes[Changes] = Changes(),
+) -> None:
+    """Fly one episode and save it as a GIF, an interactive page or a Tacview file.
+
+    Args:
+        run: a run's folder, or a shipped pilot's name.
+        out: files ending in .gif, .html or .acmi; replay-SEED.gif in the run's folder if not given.
+        seed: decides the start and the deviations.
+        scenario: another scenario than the one that it was trained in.
+    """
+    loaded = _load_one(run)
+    env = _env(loaded.env, scenario, changes)
+    episode, folder = _episode(loaded.policy, env, seed), Path(run).expanduser()
+    default = folder / f"replay-{seed}.gif" if folder.is_dir() else Path(f"{run}-{seed}.gif")
+    names = folder.absolute().name, changes.opponent or env.opponent.name
+    for path in out or [default]:
+        print(f"Saved {episode}: {jc.viz.save_replay(episode, path, names)}")
+
+
+COMMANDS: dict[str, Any] = {c.__name__: c for c in (train, evaluate, tournament, replay)}
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -1,4 +1,4 @@
-"""Running many independent fights: on a CPU in blocks that fit the cache, on every core."""
+"""Running many independent fights: on every device, or in blocks on every core of a CPU."""
 
 import functools
 import math
@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh, PartitionSpec
 
 from jaxcombat.fusion import as_one_kernel, outermost_jit
 
@@ -48,6 +49,8 @@ def in_blocks(function: Callable, shared: Any, fights: Any, axes: Any = 0, **sta
         return nested(shared, fights, **static)
     program = functools.partial(outermost, shared, **static)
     count, cores = len(jax.tree.leaves(fights)[0]), _cores()
+    if len(devices := jax.local_devices()) > 1 and count >= MIN_BLOCK * len(devices):
+        return _on_devices(function, shared, fights, axes, static)
     blocks = min(cores * math.ceil(count / (cores * MAX_BLOCK)), count // MIN_BLOCK)
     if blocks <= 1 or jax.default_backend() != "cpu":
         return program(fights)
@@ -63,6 +66,32 @@ def in_tiles(function: Callable[[Any], Any], fights: Any) -> Any:
         return function(fights)
     tiles = jax.lax.map(function, fights.reshape(-1, TILE, *fights.shape[1:]))
     return jax.tree.map(lambda result: result.reshape(-1, *result.shape[2:]), tiles)
+
+
+def _on_devices(function: Callable, shared: Any, fights: Any, axes: Any, static: dict) -> Any:
+    """Each device flies an equal share by itself. Copies of the last fight fill the shares up."""
+    count, devices = len(jax.tree.leaves(fights)[0]), jax.local_device_count()
+    filled = np.minimum(np.arange(count + -count % devices), count - 1)
+    fights = jax.tree.map(lambda array: np.asarray(array)[filled], fights)
+    results = _sharded(function, axes, *static.items())(jax.device_get(shared), fights)
+    if len(filled) == count:
+        return results
+    trim = functools.partial(jax.lax.slice_in_dim, start_index=0, limit_index=count)
+    return jax.tree.map(
+        lambda axis, a: trim(a, axis=axis), jax.tree.broadcast(axes, results), results
+    )
+
+
+@functools.cache
+def _sharded(function: Callable, axes: Any, *static: tuple[str, Any]) -> Callable:
+    each = jax.shard_map(
+        functools.partial(function, **dict(static)),
+        mesh=Mesh(jax.local_devices(), "fights"),
+        in_specs=(PartitionSpec(), PartitionSpec("fights")),
+        out_specs=jax.tree.map(lambda axis: PartitionSpec(*[None] * axis, "fights"), axes),
+        check_vma=False,  # or every loop that starts from constants would have to say so
+    )
+    return outermost_jit(each)
 
 
 def _on_threads(program: Callable, fights: Any, axes: Any, count: int, size: int) -> Any:

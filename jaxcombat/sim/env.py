@@ -146,7 +146,12 @@ class Env:
         return jnp.result_type(self.physics.time_step)
 
     def __repr__(self) -> str:
-        return f"Env({self.name!r}, opponent={self.opponent.name!r}, actions={self.actions!r})"
+        reward = getattr(self.reward, "func", self.reward)
+        reward_name = getattr(reward, "name", None) or getattr(reward, "__name__", "?")
+        return (
+            f"Env({self.name!r}, opponent={self.opponent.name!r}, reward={reward_name!r}, "
+            f"actions={self.actions!r}, {len(self.observation_names)} features)"
+        )
 
     # The pieces that `step`, rollouts, evaluation and training are put together from.
 

@@ -26,6 +26,9 @@ class _Program:
     outputs: Any  # their tree structure
     jaxpr: Any = dataclasses.field(compare=False, repr=False)
 
+    def __deepcopy__(self, memo: dict) -> "_Program":
+        return self  # it never changes, and JAX's parts of it cannot be copied
+
 
 class Snapshot(struct.PyTreeNode):
     """Called like the function. Its numbers and the arrays that it read are leaves."""

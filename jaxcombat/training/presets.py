@@ -51,7 +51,7 @@ PRESETS: dict[type, dict[str, dict[str, Any]]] = {
 _ITERATIONS: dict[type, dict[str | None, int]] = {
     TD3: {"straight": 12_000, "circle": 12_000, "genetic": 128_000, None: 30_000},
     DQN: {None: 20_000},
-    PPO: {None: 20_000},
+    PPO: {"straight": 12_000, "circle": 12_000, "genetic": 200_000, None: 30_000},
 }
 _CURRICULUM_ITERATIONS = 16_000
 

@@ -1,0 +1,71 @@
+"""Makes the pilots that ship with the package, and scores them on fresh fights."""
+
+import json
+import shlex
+import shutil
+
+import tyro
+
+import jaxcombat as jc
+from benchmarks.common import RESULTS, publish
+from benchmarks.styles import STYLES
+from jaxcombat import cli
+from jaxcombat.training import shipped
+
+OPPONENTS = ("straight", "circle", "expert", "greedy", "genetic")
+RECIPES = {
+    "straight-v0": "ppo straight-v0",
+    "circle-v0": "ppo circle-v0",
+    "expert-v0": "ppo expert-v0",
+    "genetic-v0": "td3-lstm genetic-v0 --seed 3",
+    "fog-v0": "td3-lstm fog-v0 --memory-size 48 --window 16 --steps 8e6",
+    "head-on-v0": "ppo head-on-v0",
+    "parallel-v0": "ppo parallel-v0",
+    "ace": "ppo genetic-v0",
+}
+EXPLOITERS = ("ppo", "td3-lstm")
+EPISODES, SEED = 4096, 2027  # no pilot was chosen on these fights
+
+
+def make(names: tuple[str, ...] = tuple(RECIPES)):
+    """Train pilots with the `jaxcombat` command, and put them in the package. It resumes."""
+    for name in names:
+        folder, home = RESULTS / "pretrained" / name, shipped.HOME / name
+        if status := cli.main(["train", *shlex.split(RECIPES[name]), "--out", str(folder)]):
+            raise SystemExit(status)
+        home.mkdir(parents=True, exist_ok=True)
+        for file in ("run.json", "arrays.npz", "policy.npz", "metrics.jsonl"):
+            shutil.copy(folder / file, home)
+        report = jc.evaluate(jc.pretrained(name), jc.load(home).env, EPISODES, SEED)
+        record = {"command": f"jaxcombat train {RECIPES[name]}", "seed": SEED} | report.summary()
+        (home / "scores.json").write_text(json.dumps(record, indent=2) + "\n")
+
+
+def _row(pilot, policy, opponent, env):
+    rates = jc.evaluate(policy, env, EPISODES, SEED).rates
+    return {"pilot": pilot, "against": opponent} | {k: 100 * rate for k, rate in rates.items()}
+
+
+def score():
+    """Each pilot in its scenario, and `ace` against everyone. Rates are percentages."""
+    rows = [_row(name, jc.pretrained(name), name, jc.make(name)) for name in jc.SCENARIOS]
+    rivals = {name: name for name in OPPONENTS} | STYLES
+    rivals |= {f"the pilot of {name}": jc.pretrained(name) for name in jc.SCENARIOS}
+    ace, env = jc.pretrained("ace"), jc.make("expert-v0")
+    rows += [_row("ace", ace, name, env.replace(opponent=rival)) for name, rival in rivals.items()]
+    publish("pretrained", rows, episodes=EPISODES, seed=SEED)
+
+
+def exploit(learners: tuple[str, ...] = EXPLOITERS, steps: int = 20_000_000, seed: int = 0):
+    """How fresh learners fare that train against `ace` and, after a start on `expert`, no other."""
+    env, rows = jc.make("expert-v0", opponent=jc.pretrained("ace")), []
+    for learner in learners:
+        for curriculum in (0, steps // 5):
+            run = jc.train(learner, env, seed, steps, curriculum_steps=curriculum)
+            row = _row(learner, run.policy, "ace", env)
+            rows.append({"steps": steps, "first against expert": curriculum} | row)
+    publish("exploiters", rows, episodes=EPISODES, seed=SEED)
+
+
+if __name__ == "__main__":
+    tyro.extras.subcommand_cli_from_dict({c.__name__: c for c in (make, score, exploit)})
