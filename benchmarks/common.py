@@ -21,11 +21,11 @@ def seconds(call):
     return time.perf_counter() - start
 
 
-def first_and_steady(call, budget=1.0):
-    """Seconds for the first call, which compiles, and the median of at least three more."""
+def first_and_steady(call, budget=1.0, least=3):
+    """Seconds for the first call, which compiles, and the median of at least `least` more."""
     first = seconds(call)
     later = []
-    while len(later) < 3 or sum(later) < budget:
+    while len(later) < least or sum(later) < budget:
         later.append(seconds(call))
     return first, statistics.median(later)
 
@@ -41,14 +41,17 @@ def _cell(value):
     return "" if value is None else str(value)
 
 
-def print_table(rows):
-    """Print dicts as a Markdown table."""
+def table(rows):
+    """Dicts as a Markdown table."""
     columns = list(dict.fromkeys(column for row in rows for column in row))
     lines = [columns, *([_cell(row.get(column)) for column in columns] for row in rows)]
     widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
-    for line in lines:
-        print("| " + " | ".join(map(str.rjust, line, widths)) + " |", flush=True)
+    return "\n".join("| " + " | ".join(map(str.rjust, line, widths)) + " |" for line in lines)
+
+
+def print_table(rows):
+    print(table(rows), flush=True)
 
 
 def publish(name, rows, **extra):

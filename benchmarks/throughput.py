@@ -1,11 +1,13 @@
-"""Fight-steps per second on the standard workload: `jc.rollout` beside two baselines."""
+"""Fight-steps per second on the standard workload: `jc.rollout` beside its yardsticks."""
+
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import tyro
 
 import jaxcombat as jc
-from benchmarks.baselines import scalar_loop, usual_jax
+from benchmarks.baselines import usual_jax
 from benchmarks.common import first_and_steady, publish
 
 # The usual recipe gets fewer steps on large batches, where all would take minutes.
@@ -32,8 +34,17 @@ def measure(num_envs, num_steps):
             num_steps,
         ),
         "usual JAX": (lambda: usual_jax.rollout(key, law, num_envs, few), few),
-        "Numba": (lambda: scalar_loop.rollout(0, law, num_envs, num_steps), num_steps),
     }
+    if jax.default_backend() == "cpu":
+        from benchmarks.baselines import scalar_loop, vector_loop  # Numba, and GCC
+
+        for name, loop in (("scalar loop", scalar_loop), ("vectorised loop", vector_loop)):
+            contenders[name] = partial(loop.rollout, 0, law, num_envs, num_steps), num_steps
+    else:
+        from benchmarks.baselines import fused_kernel
+
+        inputs = fused_kernel.inputs(0, law, num_envs)
+        contenders["fused kernel"] = partial(fused_kernel.rollout, inputs, num_steps), num_steps
     rates, compiling = {}, {}
     for name, (call, steps) in contenders.items():
         first, steady = first_and_steady(call)

@@ -1,6 +1,7 @@
 """The benchmark's baselines must do the same work as the library."""
 
 import functools
+import shutil
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 import jaxcombat as jc
-from benchmarks.baselines import scalar_loop, usual_jax
+from benchmarks.baselines import fused_kernel, scalar_loop, usual_jax, vector_loop
 from benchmarks.throughput import deviation_law
 from jaxcombat.sim.fight import advance
 from tests.sim.helpers import KEY, circle, fight_at, random_poses
@@ -65,7 +66,14 @@ def scalar_steps(states, deviations):
     return obs, *zip(*results, strict=True)
 
 
-@pytest.mark.parametrize("steps", [usual_steps, scalar_steps])
+def fused_steps(states, deviations):
+    own, opponent = (fused_kernel.with_sines(*side) for side in states[0].transpose(1, 2, 0))
+    state = own, opponent, fused_kernel.geometry(own, opponent), *states[1].T, *states[2:]
+    _, obs, reward, outcome = jax.jit(fused_kernel.step)(state, deviations.transpose(1, 2, 0))
+    return np.column_stack(obs), reward, outcome
+
+
+@pytest.mark.parametrize("steps", [usual_steps, scalar_steps, fused_steps])
 def test_a_baseline_takes_the_same_steps(steps):
     states, deviations, (obs, reward, outcome) = flown_by_the_library()
     assert set(outcome) == set(jc.Outcome)
@@ -83,7 +91,23 @@ def scalar_rollout(law):
     return scalar_loop.rollout(0, law, FIGHTS, 400)
 
 
-@pytest.mark.parametrize("rollout", [usual_rollout, scalar_rollout])
+def vector_rollout(law):
+    if not shutil.which("gcc"):
+        pytest.skip("needs GCC")
+    return vector_loop.rollout(0, law, FIGHTS, 400)
+
+
+def fused_rollout(law):
+    return fused_kernel.rollout(fused_kernel.inputs(0, law, FIGHTS), 400)
+
+
+def test_the_fused_kernel_lowers_to_one_call_for_a_gpu():
+    inputs = fused_kernel.inputs(0, deviation_law(circle()), FIGHTS)
+    traced = fused_kernel.launch.trace(*inputs, num_steps=400, interpret=False)
+    assert traced.lower(lowering_platforms=("cuda",)).as_text().count("custom_call") == 1
+
+
+@pytest.mark.parametrize("rollout", [usual_rollout, scalar_rollout, vector_rollout, fused_rollout])
 def test_a_baseline_has_the_same_statistics(rollout):
     fights = jc.rollout(circle(), "expert", KEY, FIGHTS, 400, record=False)
     counts = [fights.totals.outcomes[ending.name] for ending in list(jc.Outcome)[1:]]

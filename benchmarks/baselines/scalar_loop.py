@@ -9,6 +9,8 @@ import numpy as np
 from numpy import float32 as f32
 from numpy import uint64 as u64
 
+from benchmarks.baselines import equal_rows
+
 inline = numba.njit(fastmath=True, inline="always", error_model="numpy")
 PI, GRAVITY, TIME_STEP, ZERO, ONE = map(f32, (np.pi, 9.81, 0.25, 0, 1))
 
@@ -197,7 +199,6 @@ def _fights(seeds, rows, scale, num_steps):
 
 def rollout(seed, law, num_envs, num_steps):
     """Per fight: the summed reward, the count of each outcome and the last observation."""
-    samples, weights, scale = map(np.asarray, law)
-    rows = np.repeat(samples, np.rint(weights / weights.min()).astype(int), axis=0)
+    rows, scale = equal_rows(law)
     seeds = np.random.default_rng(seed).integers(1, 2**64, num_envs, dtype=u64)
     return _fights(seeds, rows, scale, num_steps)

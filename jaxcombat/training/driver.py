@@ -62,16 +62,21 @@ def drive(
             _open(plan, trainer, path, run, locks)
             for plan, path, run in zip(trainer.plans, paths, in_hand, strict=True)
         ]
-        starts = trainer.start() if None in runs else {}
-        ready = [
-            run or Run.at(trainer.plans[member], starts[member], [], paths[member])
-            for member, run in enumerate(runs)
-        ]
-        del starts
+        ready: Any = _started(trainer, runs, paths) if None in runs else runs
         if jax.process_count() > 1:
             message = "The processes found different runs. Give `out` a folder that all can read."
             multihost_utils.assert_equal(np.array([run.iteration for run in ready]), message)
         return ready, _fly(trainer, ready, progress and is_writer(), callback)
+
+
+def _started(trainer: Trainer, runs: list[Run | None], paths: Sequence[Path | None]) -> list[Run]:
+    with trainer.programs.compiling():
+        starts = trainer.start()
+        trainer.rehearse(starts[0])
+    return [
+        run or Run.at(trainer.plans[member], starts[member], [], paths[member])
+        for member, run in enumerate(runs)
+    ]
 
 
 def _open(

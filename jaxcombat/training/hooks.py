@@ -24,18 +24,23 @@ class Curriculum(struct.PyTreeNode):
 
     iterations: int
     mutual: Array  # what a mutual lock is worth afterwards
+    other: Any  # the hook that sees to the later opponent, if any
 
     @classmethod
-    def before(cls, env: Env, iterations: int) -> tuple["Curriculum", Env]:
+    def before(cls, env: Env, iterations: int, other: Any) -> tuple["Curriculum", Env]:
         """The hook, and `env` with both opponents."""
         opponent = Switch((as_pilot("expert", env), env.opponent), jnp.int32(0))
         mutual = getattr(env.reward, "keywords", {}).get("mutual", DEFEAT_VALUE)
-        hook = cls(iterations, jnp.asarray(mutual, env.dtype))
+        hook = cls(iterations, jnp.asarray(mutual, env.dtype), other)
         return hook, dataclasses.replace(env, opponent=opponent)
 
     def __call__(self, env: Env, learner: Any, iteration: Array) -> Env:
         is_over = iteration >= self.iterations
-        env = dataclasses.replace(env, opponent=env.opponent.replace(choice=jnp.int32(is_over)))
+        expert, later = env.opponent.pilots  # type: ignore[attr-defined]
+        if self.other is not None:  # whose clock starts when the curriculum ends
+            since = jnp.maximum(iteration - self.iterations, 0)
+            later = self.other(dataclasses.replace(env, opponent=later), learner, since).opponent
+        env = dataclasses.replace(env, opponent=Switch((expert, later), jnp.int32(is_over)))
         if getattr(env.reward, "func", None) is not shaped:
             return env
         return dataclasses.replace(env, reward=Partial(shaped, mutual=is_over * self.mutual))

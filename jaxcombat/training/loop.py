@@ -14,7 +14,7 @@ from jaxcombat.agents.protocol import Agent, Experience, Task
 from jaxcombat.fusion import as_one_kernel, once
 from jaxcombat.sim.env import Env, State
 from jaxcombat.sim.rules import ENDINGS
-from jaxcombat.training.self_play import Pool
+from jaxcombat.training.self_play import count_endings
 
 # Replaces leaves of the environment, from (env, the agent's state, iteration), before each step.
 Hook = Callable[[Env, Any, Array], Env]
@@ -110,9 +110,8 @@ def _iterate(
     fights, obs, timestep, opponent_reward = _for_each_fight(
         _step, fused, env, state.fights, action
     )
-    if isinstance(env.opponent, Pool):
-        pool = env.opponent.counted(state.fights.opponent_memory, timestep.outcome)
-        env = dataclasses.replace(env, opponent=pool)
+    opponent = count_endings(env.opponent, state.fights.opponent_memory, timestep.outcome)
+    env = dataclasses.replace(env, opponent=opponent)
     experience = Experience(
         state.obs, action, timestep.reward, timestep.obs, timestep.terminated, timestep.truncated
     )

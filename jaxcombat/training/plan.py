@@ -115,13 +115,13 @@ class Plan:
     def staged(self) -> tuple[Hook | None, Env]:
         """The hook and the environment that training uses."""
         hook, env, schedule = self.hook, self.env, self.schedule
-        if schedule.curriculum_steps:
-            hook, env = Curriculum.before(env, schedule.iterations(schedule.curriculum_steps))
         if schedule.self_play:
             pool = schedule.pool_size, schedule.iterations(schedule.snapshot_every)
             hook, env = SelfPlay.before(
                 env, self.agent, self.controller_shapes(), *pool, schedule.pool_share
             )
+        if schedule.curriculum_steps:
+            hook, env = Curriculum.before(env, schedule.iterations(schedule.curriculum_steps), hook)
         if schedule.adversary != "none":
             hook, env = Adversary.before(env, self.agent, schedule.adversary == "exact", hook)
         return hook, env
@@ -164,14 +164,13 @@ def _schedule(agent: Any, env: Env, settings: dict[str, Any]) -> Schedule:
     num_envs = _as_type("num_envs", settings.get("num_envs", default_envs), int)
     require_count("num_envs", num_envs)
     iterations, curriculum = presets.iterations(agent, env)
-    plays_itself = settings.get("self_play", False)
     defaults = Schedule(
         steps=iterations * num_envs,
         num_envs=num_envs,
         log_every=500 * num_envs,
         evaluate_every=1000 * num_envs,
         evaluation_episodes=1024,
-        curriculum_steps=0 if "hook" in settings or plays_itself else curriculum * num_envs,
+        curriculum_steps=0 if "hook" in settings else curriculum * num_envs,
         adversary="none",
         self_play=False,
         pool_size=8,
@@ -187,13 +186,13 @@ def _schedule(agent: Any, env: Env, settings: dict[str, Any]) -> Schedule:
             f"{schedule.curriculum_steps:,}, so training meets only 'expert'.",
             stacklevel=5,
         )
-    if bool(schedule.curriculum_steps) + ("hook" in settings) + plays_itself > 1:
+    if "hook" in settings and (schedule.curriculum_steps or schedule.self_play):
         raise ValueError(
-            "The curriculum and self-play are hooks too. Pass only one of hook, curriculum_steps "
-            "and self_play."
+            "The curriculum and self-play are hooks too. Pass hook without curriculum_steps and "
+            "self_play."
         )
     for name in ("pool_size", "pool_share", "snapshot_every"):
-        if name in settings and not plays_itself:
+        if name in settings and not schedule.self_play:
             raise ValueError(f"{name} has no effect without self_play=True.")
     return schedule
 

@@ -1,8 +1,10 @@
 """`loop.init` and `loop.chunk`, compiled: vmapped over a batch's members, sharded over devices."""
 
+import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -61,6 +63,14 @@ class Programs:
     def trace_chunk(self) -> Any:
         state = self._init.trace(self._inputs, layout=self._layout).out_info
         return self._chunk.trace(self._inputs.code, state, np.int32(0), layout=self._layout)
+
+    @contextlib.contextmanager
+    def compiling(self) -> Iterator[None]:
+        """Compile the chunk on another core meanwhile. JAX's own cache hands it to `chunk`."""
+        with ThreadPoolExecutor(1) as pool:
+            if not self._layout.shardings:  # which the shapes alone do not tell it
+                pool.submit(self.trace_chunk().lower().compile)
+            yield
 
     def start(self) -> dict[int, TrainState]:
         return self._hand_out(self._init(self._inputs, layout=self._layout), range(self.count))

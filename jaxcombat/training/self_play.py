@@ -13,7 +13,7 @@ from jaxcombat.agents.learning import write_row
 from jaxcombat.arena.ratings import lead, score
 from jaxcombat.sim.env import Env
 from jaxcombat.sim.numerics import select
-from jaxcombat.sim.pilots import Mix, Policy, Versions
+from jaxcombat.sim.pilots import Mix, Policy, Switch, Versions
 from jaxcombat.sim.rules import ENDINGS, Outcome
 
 REMEMBERED_EPISODES = 1000  # against each opponent, roughly
@@ -48,11 +48,14 @@ class Pool(Mix):
         fading = jnp.exp(-ended.sum(1, keepdims=True) / REMEMBERED_EPISODES)
         return self.replace(outcomes=fading * self.outcomes + ended)
 
-    def standings(self, num_envs: int) -> dict[str, dict[str, float]]:
-        """Each member's share of new episodes, the learner's wins against it, and its rating."""
+    def standings(self, num_envs: int, delay: int = 0) -> dict[str, dict[str, float]]:
+        """Each member's share of new episodes, the learner's wins against it, and its rating.
+
+        `delay` is the iteration at which self-play began.
+        """
         names = [pilot.name for pilot in self.pilots[:-1]]
         names = [n if names.count(n) == 1 else f"{n} {i + 1}" for i, n in enumerate(names)]
-        names += [f"self at {num_envs * int(when):,}" for when in self.born if when >= 0]
+        names += [f"self at {num_envs * (delay + int(when)):,}" for when in self.born if when >= 0]
         shares = np.append(self.weights[:-1], self.weights[-1] * self.versions.weights)
         points = self.outcomes @ score(np.array(ENDINGS))
         ratings = lead(self.outcomes.sum(1) - points, points)
@@ -61,6 +64,22 @@ class Pool(Mix):
             name: {column: float(values[index]) for column, values in columns.items()}
             for index, name in enumerate(names)
         }
+
+
+def pool_of(opponent: Any) -> Any:
+    """Behind a curriculum the pool is the last of a `Switch`."""
+    return opponent.pilots[-1] if isinstance(opponent, Switch) else opponent
+
+
+def count_endings(opponent: Any, memory: Any, outcome: Array) -> Any:
+    """The opponent after a step. Only a pool keeps count, and only while it is the one to fly."""
+    pool = pool_of(opponent)
+    if not isinstance(pool, Pool):
+        return opponent
+    if pool is opponent:
+        return pool.counted(memory, outcome)
+    pool = pool.counted(memory[-1], jnp.where(opponent.choice > 0, outcome, Outcome.RUNNING.value))
+    return opponent.replace(pilots=(*opponent.pilots[:-1], pool))
 
 
 class SelfPlay(struct.PyTreeNode):

@@ -11,12 +11,14 @@ from flax import struct
 from jax import Array
 
 from jaxcombat.arena.evaluation import evaluate_with_key
+from jaxcombat.arena.report import Report
 from jaxcombat.checks import largest_value, require_memory, size_in_bytes
 from jaxcombat.sim.rollout import require_room
 from jaxcombat.training.loop import Tally, TrainState
 from jaxcombat.training.metrics import Row, find_fault, summarise
 from jaxcombat.training.plan import Plan
 from jaxcombat.training.programs import Programs
+from jaxcombat.training.self_play import pool_of
 from jaxcombat.training.sharding import detached
 
 
@@ -61,6 +63,12 @@ class Trainer:
             for member, state in self.programs.start().items()
         }
 
+    def rehearse(self, checkpoint: Checkpoint) -> None:
+        """Compile the evaluation now, by flying one step of it."""
+        plan = self.plans[0]
+        brief = dataclasses.replace(plan, env=plan.env.replace(episode_steps=1))
+        _report(brief, checkpoint.state, checkpoint.best)
+
     def advance(
         self, checkpoints: dict[int, Checkpoint]
     ) -> dict[int, tuple[Checkpoint, Row] | FloatingPointError]:
@@ -101,8 +109,17 @@ def _row(plan: Plan, state: TrainState, controller: Any, tally: Tally, iteration
     row = {"steps": int(state.iteration) * num_envs, "updates": int(tally.updates)}
     row |= summarise(tally, iterations)
     if plan.schedule.self_play:
-        row["pool"] = jax.device_get(state.env.opponent).standings(num_envs)
+        delay = plan.schedule.iterations(plan.schedule.curriculum_steps)
+        row["pool"] = jax.device_get(pool_of(state.env.opponent)).standings(num_envs, delay)
     return row
+
+
+def _report(plan: Plan, state: TrainState, controller: Any) -> Report:
+    env = plan.env
+    if plan.schedule.adversary != "none":  # as it stands, aimed at this very policy
+        env = dataclasses.replace(env, deviations=detached(state.env.deviations))
+    key = jax.random.wrap_key_data(plan.keys[1])
+    return evaluate_with_key(plan.policy(controller), env, plan.schedule.evaluation_episodes, key)
 
 
 def _evaluate(plan: Plan, checkpoint: Checkpoint, controller: Any) -> tuple[Checkpoint, Row]:
@@ -110,19 +127,14 @@ def _evaluate(plan: Plan, checkpoint: Checkpoint, controller: Any) -> tuple[Chec
 
     Best is by return, since a user's reward may ask for something other than wins.
     """
-    env, episodes = plan.env, plan.schedule.evaluation_episodes
-    has_adversary = plan.schedule.adversary != "none"
-    if has_adversary:  # as it stands, aimed at this very policy
-        env = dataclasses.replace(env, deviations=detached(checkpoint.state.env.deviations))
-    key = jax.random.wrap_key_data(plan.keys[1])
-    report = evaluate_with_key(plan.policy(controller), env, episodes, key)
+    report = _report(plan, checkpoint.state, controller)
     if not np.isfinite(report.mean_return):
         raise FloatingPointError("The reward became NaN or infinite in an evaluation.")
     best = float(checkpoint.best_return)
     # Of two that are equal but for noise, the later has learned more.
     is_best = report.mean_return >= best - 1e-3 * abs(best)
     # An adversary learns too, so an early score flatters, and the last policy is kept.
-    is_best |= has_adversary
+    is_best |= plan.schedule.adversary != "none"
     if is_best:
         best_return = jnp.asarray(np.float32(max(best, report.mean_return)))
         checkpoint = checkpoint.replace(best=controller, best_return=best_return)

@@ -44,4 +44,4 @@ def assert_close(first, second):
     """Equal to rounding, which a few dozen updates have had the time to grow."""
     pairs = zip(jax.tree.leaves_with_path(first), jax.tree.leaves(second), strict=True)
     for (path, one), other in pairs:
-        np.testing.assert_allclose(one, other, 1e-4, 1e-3, err_msg=jax.tree_util.keystr(path))
+        np.testing.assert_allclose(one, other, 1e-4, 2e-4, err_msg=jax.tree_util.keystr(path))

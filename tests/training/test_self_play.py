@@ -79,13 +79,23 @@ def test_a_version_flies_as_the_policy_that_it_copies(run):
     assert answers[0] != answers[1]
 
 
+def test_after_a_curriculum_any_learner_meets_the_pool():
+    sizes = {k: TINY[k] for k in ("num_envs", "hidden_sizes", "log_every", "evaluation_episodes")}
+    env = short(actions="manoeuvres")
+    run = jc.train("ppo", env, 0, 640, None, False, curriculum_steps=320, **sizes | SELF_PLAY)
+    pools = [row["pool"] for row in run.metrics]
+    assert pools[1] == {"circle": {"share": 1, "win_rate": 0.5, "rating": 0}}  # never met yet
+    assert list(pools[3]) == ["circle", "self at 480"]
+    assert pools[3]["circle"]["win_rate"] < 0.1
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
         ({"pool_size": 4}, "no effect without self_play"),
         ({"self_play": True, "pool_share": 2}, "pool_share must lie in"),
         ({"self_play": True, "pool_size": 0}, "pool_size must be from 1"),
-        ({"self_play": True, "curriculum_steps": 8}, "only one of"),
+        ({"self_play": True, "hook": lambda env, *_: env}, "Pass hook without"),
     ],
 )
 def test_bad_settings_are_refused(settings, message):

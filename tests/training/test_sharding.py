@@ -59,7 +59,7 @@ def finish(*processes):
 
 def assert_trained_alike(folder, alone):
     stored = jc.load(folder).whole(alone.checkpoint)
-    assert_close(stored.checkpoint, alone.checkpoint)
+    assert_close(stored.checkpoint.state, alone.checkpoint.state)
     assert [row["rates"] for row in stored.metrics] == [row["rates"] for row in alone.metrics]
 
 
