@@ -2,43 +2,52 @@
 
 import json
 import shlex
-import shutil
 
 import tyro
 
 import jaxcombat as jc
+from benchmarks import ace
 from benchmarks.common import RESULTS, publish
 from benchmarks.styles import STYLES
 from jaxcombat import cli
 from jaxcombat.training import shipped
+from jaxcombat.training.folder import Folder
 
-OPPONENTS = ("straight", "circle", "expert", "greedy", "genetic")
 RECIPES = {
     "straight-v0": "ppo straight-v0",
     "circle-v0": "ppo circle-v0",
     "expert-v0": "ppo expert-v0",
     "genetic-v0": "td3-lstm genetic-v0 --seed 3",
-    "fog-v0": "td3-lstm fog-v0 --memory-size 48 --window 16 --steps 8e6",
+    "fog-v0": "ppo fog-v0 --memory-size 32 --steps 8e6",
     "head-on-v0": "ppo head-on-v0",
     "parallel-v0": "ppo parallel-v0",
-    "ace": "ppo genetic-v0",
 }
 EXPLOITERS = ("ppo", "td3-lstm")
 EPISODES, SEED = 4096, 2027  # no pilot was chosen on these fights
 
 
-def make(names: tuple[str, ...] = tuple(RECIPES)):
-    """Train pilots with the `jaxcombat` command, and put them in the package. It resumes."""
+def _trained(name):
+    """The policy, and what the package needs in order to rebuild it."""
+    folder = RESULTS / "pretrained" / name
+    if name == "ace":
+        facts = {"command": "python -m benchmarks.pretrained make --names ace", "learner": "ppo"}
+        return ace.train(folder), facts | {"scenario": "genetic-v0", "network": ace.NETWORK}
+    if status := cli.main(["train", *shlex.split(RECIPES[name]), "--out", str(folder)]):
+        raise SystemExit(status)
+    run = jc.load(folder)
+    facts = {"command": f"jaxcombat train {RECIPES[name]}", "learner": run.plan.learner}
+    network = {size: getattr(run.plan.agent, size) for size in ace.NETWORK}
+    return run.policy, facts | {"scenario": name, "network": network}
+
+
+def make(names: tuple[str, ...] = shipped.NAMES):
+    """Train pilots and put them in the package, with their scores. Run it again to resume."""
     for name in names:
-        folder, home = RESULTS / "pretrained" / name, shipped.HOME / name
-        if status := cli.main(["train", *shlex.split(RECIPES[name]), "--out", str(folder)]):
-            raise SystemExit(status)
-        home.mkdir(parents=True, exist_ok=True)
-        for file in ("run.json", "arrays.npz", "policy.npz", "metrics.jsonl"):
-            shutil.copy(folder / file, home)
-        report = jc.evaluate(jc.pretrained(name), jc.load(home).env, EPISODES, SEED)
-        record = {"command": f"jaxcombat train {RECIPES[name]}", "seed": SEED} | report.summary()
-        (home / "scores.json").write_text(json.dumps(record, indent=2) + "\n")
+        policy, facts = _trained(name)
+        report = jc.evaluate(policy, jc.make(facts["scenario"]), EPISODES, SEED)
+        Folder(shipped.HOME).write_tree(f"{name}.npz", policy.controller)
+        facts["scores"] = {"seed": SEED} | report.summary()
+        (shipped.HOME / f"{name}.json").write_text(json.dumps(facts, indent=2) + "\n")
 
 
 def _row(pilot, policy, opponent, env):
@@ -49,10 +58,10 @@ def _row(pilot, policy, opponent, env):
 def score():
     """Each pilot in its scenario, and `ace` against everyone. Rates are percentages."""
     rows = [_row(name, jc.pretrained(name), name, jc.make(name)) for name in jc.SCENARIOS]
-    rivals = {name: name for name in OPPONENTS} | STYLES
+    rivals = {name: name for name in ace.OPPONENTS} | STYLES
     rivals |= {f"the pilot of {name}": jc.pretrained(name) for name in jc.SCENARIOS}
-    ace, env = jc.pretrained("ace"), jc.make("expert-v0")
-    rows += [_row("ace", ace, name, env.replace(opponent=rival)) for name, rival in rivals.items()]
+    best, env = jc.pretrained("ace"), jc.make("expert-v0")
+    rows += [_row("ace", best, name, env.replace(opponent=rival)) for name, rival in rivals.items()]
     publish("pretrained", rows, episodes=EPISODES, seed=SEED)
 
 

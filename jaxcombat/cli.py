@@ -77,7 +77,7 @@ def _given(options: Any) -> dict[str, Any]:
 def _load(name: str) -> Any:
     """From a folder, or else from the name of a shipped pilot."""
     is_shipped = name in shipped.NAMES and not Path(name).is_dir()
-    return shipped.shipped_run(name) if is_shipped else jc.load(name)
+    return shipped.as_run(name) if is_shipped else jc.load(name)
 
 
 def _load_one(name: str) -> jc.Run:

@@ -24,6 +24,29 @@ def test_train_draws_a_fight_and_evaluate_repeats_its_report(tmp_path, capsys):
     assert "opponent was Straight and is now Circle" in capsys.readouterr().err
 
 
+def test_a_batch_is_trained_evaluated_and_replayed(tmp_path, capsys):
+    small = "--steps 64 --num-envs 8 --hidden-sizes 8 --seeds 2 --opponent straight,circle"
+    assert main(["train", "ppo", "circle-v0", "--out", str(tmp_path), *small.split()]) == 0
+    table = capsys.readouterr().out
+    assert main(["evaluate", str(tmp_path), "--json"]) == 0
+    scores = json.loads(capsys.readouterr().out)
+    assert len(scores["members"]) == 2
+    assert f"{scores['win_rates']['ppo']['value']:.1%}" in table
+
+    assert main(["replay", str(tmp_path)]) == 1
+    assert "member-0" in capsys.readouterr().err
+    assert main(["replay", str(tmp_path / "member-1")]) == 0
+    assert (tmp_path / "member-1" / "replay-1.gif").read_bytes().startswith(b"GIF89a")
+
+
+def test_a_tournament_takes_built_in_and_shipped_pilots(capsys):
+    assert (
+        main(["tournament", "straight", "expert-v0", "expert", "--episodes", "32", "--json"]) == 0
+    )
+    ratings = json.loads(capsys.readouterr().out)["ratings"]
+    assert sorted(ratings, key=ratings.get) == ["straight", "expert", "expert-v0"]
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [
@@ -33,6 +56,9 @@ def test_train_draws_a_fight_and_evaluate_repeats_its_report(tmp_path, capsys):
         ("train td3 circle-v0 --discount 2", "discount must lie in"),
         ("train td3 circle-v0 --num-envs 2000000000", "GB"),
         ("evaluate nowhere", "is not a jaxcombat run"),
+        ("tournament expert aec", "Did you mean 'ace'"),
+        ("tournament expert expert", "named twice"),
+        ("replay circle-v0 --out fight.mp4", "Unknown replay format"),
     ],
 )
 def test_errors_are_one_line_and_leave_nothing(command, message, tmp_path, monkeypatch, capsys):

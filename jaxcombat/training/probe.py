@@ -104,18 +104,29 @@ def _agent(plan: Plan) -> Any:
     actions = jax.vmap(lambda row: policy.decide(memory, row)[1])(obs)
     values = jax.vmap(agent.value(learner))(obs) if hasattr(agent, "value") else ()
     optimizer = getattr(agent, "optimizer", None)
-    return actions, values, _steps(optimizer) if hasattr(optimizer, "update") else ()
+    return actions, values, _steps(optimizer, learner) if hasattr(optimizer, "update") else ()
 
 
-def _steps(optimizer: Any) -> Array:
+def _steps(optimizer: Any, learner: Any) -> Any:
     """The steps that an optax optimiser takes on a toy problem, in millionths."""
-    weights = jnp.array([[1.0, -2.0], [0.5, 3.0]], jnp.float32)
 
-    def step(state: Any, size: Array) -> tuple[Any, Array]:
-        change, state = optimizer.update(size * weights.T, state, weights)
-        return state, change * 1e6
+    def descend(weights: Any) -> Any:
+        def step(state: Any, size: Array) -> tuple[Any, Any]:
+            gradient = jax.tree.map(lambda leaf: size * leaf.T.reshape(leaf.shape), weights)
+            change, state = optimizer.update(gradient, state, weights)
+            return state, jax.tree.map(lambda leaf: leaf.ravel()[:4] * 1e6, change)
 
-    return jax.lax.scan(step, optimizer.init(weights), jnp.array([1, -30, 0.1], jnp.float32))[1]
+        sizes = jnp.array([1, -30, 0.1], jnp.float32)
+        return jax.lax.scan(step, optimizer.init(weights), sizes)[1]
+
+    try:
+        return descend(jnp.array([[1.0, -2.0], [0.5, 3.0]], jnp.float32))
+    except (AttributeError, LookupError, TypeError, ValueError):
+        # It treats weights by their names, as `optax.partition` does, so it needs the real ones.
+        # Only in the built-in learners do we know where those are.
+        for name in ("learner", "actor"):
+            learner = getattr(learner, name, learner)
+        return descend(learner.online) if hasattr(learner, "online") else ()
 
 
 def _hook(plan: Plan) -> Any:

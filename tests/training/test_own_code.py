@@ -9,7 +9,9 @@ import pytest
 
 import jaxcombat as jc
 from examples.own_learner import ActorCritic
-from tests.training.helpers import assert_identical, contents, short, train
+from jaxcombat.training import probe
+from jaxcombat.training.plan import make_plan
+from tests.training.helpers import TINY, assert_identical, contents, short, train
 
 
 class Actor(nn.Module):
@@ -43,6 +45,17 @@ def test_own_networks_train_save_and_reload(tmp_path):
             train(agent=changed, out=tmp_path)
     with pytest.raises(ValueError, match="agent gives other values"):
         jc.load(tmp_path, agent=changed)
+
+
+def test_an_optimiser_that_goes_by_the_weights_names_is_known_again():
+    def response(rate):
+        by_name = {"lstm": "slow", "head": "fast"}
+        optimizer = optax.partition({"slow": optax.sgd(rate), "fast": optax.sgd(0.1)}, by_name)
+        return probe.response(
+            make_plan(jc.agents.TD3(optimizer=optimizer), short(), 0, TINY), "agent"
+        )
+
+    assert not probe.agrees(response(0.01), response(0.02))
 
 
 def test_own_learner_learns_saves_and_reloads(tmp_path):

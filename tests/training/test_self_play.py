@@ -41,6 +41,16 @@ def test_the_pool_and_its_ratings_resume(run, tmp_path):
     assert 0.5 * episodes < run.checkpoint.state.env.opponent.outcomes.sum() <= episodes
 
 
+def test_a_batch_of_format_2_opens_and_resumes(tmp_path):
+    """Made by `train(mixed(), seed=[0, 1], steps=320, **SELF_PLAY)`. Never regenerate it."""
+    runs = jc.load(shutil.copytree(Path(__file__).parent / "format_2", tmp_path / "runs"))
+    assert (runs.labels, runs[1].plan.seed, runs[1].steps) == (("td3-lstm",) * 2, 1, 320)
+    _, action = runs[1].policy.decide(runs[1].policy.init(None), jnp.linspace(-1, 1, 17))
+    np.testing.assert_allclose(action, ACTION, atol=1e-5)
+    pool = runs[1].resume(480, progress=False).metrics[-1]["pool"]
+    assert list(pool) == ["straight", "circle", "self at 160", "self at 320"]
+
+
 def test_hard_opponents_are_drawn_more_often_and_a_timeout_is_no_win(run):
     hook, _ = make_plan("td3-lstm", mixed(), 0, TINY | SELF_PLAY).staged()
     state = run.checkpoint.state
