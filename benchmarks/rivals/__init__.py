@@ -1,0 +1,1 @@
+"""The parts of `benchmarks.peers`. Each `with_*.py` is a worker for one library."""
