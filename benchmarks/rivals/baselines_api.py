@@ -74,7 +74,9 @@ def arguments(link):
         "gradient_steps": s.steps_per_round * s.updates_per_step,
     }
     if link.algorithm == "td3":
-        return shared | {"action_noise": BatchNoise(s.exploration_noise, (s.num_envs, 3), link.seed)}
+        return shared | {
+            "action_noise": BatchNoise(s.exploration_noise, (s.num_envs, 3), link.seed)
+        }
     return shared | {
         "target_update_interval": s.num_envs * s.steps_per_round,
         "exploration_fraction": s.epsilon_steps / FOREVER,

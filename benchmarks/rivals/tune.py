@@ -28,7 +28,12 @@ def trial(peer, algorithm, scenario, seed, changes, cap):
     row = {"peer": peer, "algorithm": algorithm, "scenario": scenario, "seed": seed}
     row |= {"changes": changes, "reached": best >= GOAL, "cpu_seconds": round(spent(looks), 1)}
     row |= {"best_win_rate": round(best, 2), "updates": looks[-1]["updates"]}
-    print(*row.values(), round(looks[0]["cpu_seconds"],1), [round(100*l["win_rate"]) for l in looks[::-max(1,len(looks)//8)][::-1]], flush=True)  # DEBUG
+    print(
+        *row.values(),
+        round(looks[0]["cpu_seconds"], 1),
+        [round(100 * l["win_rate"]) for l in looks[:: -max(1, len(looks) // 8)][::-1]],
+        flush=True,
+    )  # DEBUG
     with filelock.FileLock(FOLDER / "tuning.lock"):
         rows = [*json.loads(FILE.read_text()), row]
         FILE.write_text("[\n" + ",\n".join(map(json.dumps, rows)) + "\n]\n")

@@ -82,7 +82,10 @@ def export(algorithm, state):
     if algorithm == "dqn":
         weights = state.q_ts.params["params"]
         if "MLP_0" in weights:  # dueling, where the advantages alone decide
-            return {"layers": flax_layers(weights["MLP_0"], {"Dense": weights["Dense_1"]}), "ending": "argmax"}
+            return {
+                "layers": flax_layers(weights["MLP_0"], {"Dense": weights["Dense_1"]}),
+                "ending": "argmax",
+            }
         return {"layers": flax_layers(weights), "ending": "argmax"}
     weights = state.actor_ts.params["params"]
     if algorithm == "td3":

@@ -19,9 +19,7 @@ from jaxcombat.adapters import GymnasiumVectorEnv
 
 class Network(DeterministicMixin, Model):
     def __init__(self, env, settings, is_critic):
-        Model.__init__(
-            self, observation_space=env.observation_space, action_space=env.action_space
-        )
+        Model.__init__(self, observation_space=env.observation_space, action_space=env.action_space)
         DeterministicMixin.__init__(self)
         self.settings, self.is_critic = settings, is_critic
         self.lstm = nn.LSTM(self.num_observations, settings.memory_size, batch_first=True)
