@@ -44,10 +44,17 @@ mlir.register_lowering(_once, lambda _, value: [value])
 mlir.register_lowering(_once, mlir.lower_fun(_divide_bits_by_one, False), platform="cpu")
 
 
+_CPU_OPTIONS = {
+    # XLA stops at 256-bit vectors unless it is asked. A CPU without wider ones ignores this.
+    "xla_cpu_prefer_vector_width": 512,
+    # Our loops are simple. LLVM's higher levels take a third longer, and gain nothing on them.
+    "xla_backend_optimization_level": 1,
+}
+
+
 def outermost_jit(function: Callable, *static: str) -> Any:
     """`jax.jit` with compiler options, which JAX allows only outside every other transformation."""
-    # XLA stops at 256-bit vectors unless it is asked. A CPU without wider ones ignores this.
-    options = {"xla_cpu_prefer_vector_width": 512} if jax.default_backend() == "cpu" else None
+    options = _CPU_OPTIONS if jax.default_backend() == "cpu" else None
     return jax.jit(function, static_argnames=static, compiler_options=options)
 
 

@@ -23,6 +23,7 @@ from jaxcombat.agents.replay import Replay, Windows
 from jaxcombat.checks import require_count, require_known, require_range
 from jaxcombat.ekf import EKF, ekf, raise_if_stalled
 from jaxcombat.ekf.types import Predict
+from jaxcombat.sim.streams import quick
 
 Weights = Any
 Choice = tuple[Array, Array]  # an observation and the action taken on it, or a batch of them
@@ -119,7 +120,7 @@ class DQN(OffPolicy):
 
     def init(self, key: Array, task: Task) -> DQNState:
         obs = jnp.zeros(task.observation_size, jnp.float32)
-        values, variables = self._network(task.action_size).init_with_output(key, obs)
+        values, variables = self._network(task.action_size).init_with_output(quick(key), obs)
         if jnp.shape(values) != (task.action_size,):
             raise ValueError(
                 f"The network must return one value for each of {task.action_size} actions, "
@@ -136,7 +137,7 @@ class DQN(OffPolicy):
 
     def act(self, state: DQNState, key: Array, obs: Array) -> tuple[DQNState, Array]:
         best = QFunction(state.learner.online, self._network(state.action_size))(obs)
-        renew, coin, pick = jax.random.uniform(key, (3, len(obs)))
+        renew, coin, pick = jax.random.uniform(quick(key), (3, len(obs)))
         random = (pick * state.action_size).astype(jnp.int32)
         drawn = jnp.where(coin < self.epsilon(state.replay), random, GREEDY)
         # Random actions that change at every step cancel out, and lead nowhere new.

@@ -9,6 +9,7 @@ from flax import struct
 from jax import Array
 
 from jaxcombat.agents.protocol import Metrics
+from jaxcombat.sim.streams import quick
 
 Learner = TypeVar("Learner")
 Rows = TypeVar("Rows")
@@ -39,10 +40,10 @@ def repeat(
     learn = jax.jit(learn)  # traced once, for the shapes and for the loop
 
     def once_more(index: Array, carry: tuple[Learner, Metrics]) -> tuple[Learner, Metrics]:
-        learner, metrics = learn(carry[0], jax.random.fold_in(key, index))
+        learner, metrics = learn(carry[0], jax.random.fold_in(quick(key), index))
         return learner, {name: mean + metrics[name] / times for name, mean in carry[1].items()}
 
-    zero = {name: jnp.zeros(()) for name in jax.eval_shape(learn, learner, key)[1]}
+    zero = {name: jnp.zeros(()) for name in jax.eval_shape(learn, learner, quick(key))[1]}
     updates = jnp.where(when, times, 0)
     learner, metrics = jax.lax.fori_loop(0, updates, once_more, (learner, zero))
     return learner, {**metrics, "updates": updates}

@@ -17,6 +17,7 @@ from jaxcombat.agents.learning import lambda_returns, repeat, static, write_row
 from jaxcombat.agents.networks import LSTM, MLP, Recurrent, checked_sizes
 from jaxcombat.agents.protocol import Experience, Metrics, Task
 from jaxcombat.checks import require_count, require_range
+from jaxcombat.sim.streams import quick
 
 
 class Memory(NamedTuple):
@@ -119,7 +120,7 @@ class PPO(struct.PyTreeNode):
         return self.replace(hidden_sizes=checked_sizes(self.hidden_sizes), minibatches=minibatches)
 
     def init(self, key: Array, task: Task) -> PPOState:
-        keys, size = jax.random.split(key, 4), task.action_size
+        keys, size = jax.random.split(quick(key), 4), task.action_size
         features = jnp.zeros(task.observation_size + self.memory_size, jnp.float32)
         actor = init_head("actor", self._actor(size), size, keys[0], features)
         critic = init_head("critic", self._critic, 1, keys[1], features)
@@ -144,7 +145,7 @@ class PPO(struct.PyTreeNode):
             self._lstm, weights["actor"], memory.actor, obs[None], memory.last_action[None]
         )
         law = self._law(weights, features[0], memory.last_action.shape[-1], state.discrete)
-        sample = law.sample(key)
+        sample = law.sample(quick(key))
         choice = Choice(sample, law.log_probability(sample), recurrent)
         return state.replace(choice=choice), law.action(sample)
 

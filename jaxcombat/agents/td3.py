@@ -20,6 +20,7 @@ from jaxcombat.agents.off_policy import OffPolicy
 from jaxcombat.agents.protocol import Experience, Metrics, Task
 from jaxcombat.agents.replay import Replay, Windows
 from jaxcombat.checks import require_count, require_range
+from jaxcombat.sim.streams import quick
 
 
 class Memory(NamedTuple):
@@ -99,7 +100,7 @@ class TD3(OffPolicy):
         return agent
 
     def init(self, key: Array, task: Task) -> TD3State:
-        keys = jax.random.split(key, 5)
+        keys = jax.random.split(quick(key), 5)
         features = jnp.zeros(task.observation_size + self.memory_size, jnp.float32)
         action = jnp.zeros(task.action_size, jnp.float32)
 
@@ -123,7 +124,7 @@ class TD3(OffPolicy):
         # The critics only watch, so that their state can be stored too.
         critic_state, _ = remember(self._lstm, learner.critic.online, memory.critic, *inputs)
         action = jnp.tanh(self._drive(learner.actor.online, features[0], memory.last_action))
-        noise = jax.random.normal(key, action.shape, action.dtype)
+        noise = jax.random.normal(quick(key), action.shape, action.dtype)
         is_warm = self.is_warm(state.replay, self.window)
         action = jnp.where(is_warm, action + self.exploration_noise * noise, 0.6 * noise)
         action = jnp.clip(action, -1, 1).astype(jnp.float32)

@@ -4,12 +4,15 @@ Splitting a threefry key for every fight at every step costs more than the physi
 instead 64 bits of identity in two plain arrays, and a draw is a few multiplications and shifts.
 """
 
+import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.extend.random import define_prng_impl
 from jax.typing import ArrayLike
 
 from jaxcombat.fusion import once
@@ -46,13 +49,17 @@ class Stream(NamedTuple):
     @property
     def key(self) -> Array:
         """The stream as an ordinary key, for users' functions."""
-        return jax.random.wrap_key_data(jnp.stack([self.high, self.low]), impl="threefry2x32")
+        return jax.random.wrap_key_data(self.words, impl="threefry2x32")
 
-    def child(self, number: ArrayLike) -> "Stream":
+    @property
+    def words(self) -> Array:
+        return jnp.stack([self.high, self.low], axis=-1)
+
+    def child(self, number: ArrayLike, keep: Callable[[Array], Array] = once) -> "Stream":
         # Two Feistel rounds: a bijection, so two fights' streams never merge.
         counter = _CHILD_STRIDE * (jnp.asarray(number).astype(jnp.uint32) + 1)
-        high = once(self.high ^ _mix(self.low + counter))
-        return Stream(once(self.low + _mix(high)), high)
+        high = keep(self.high ^ _mix(self.low + counter))
+        return Stream(keep(self.low + _mix(high)), high)
 
     def bits(self, number: ArrayLike) -> Array:
         """32 random bits for each entry of `number`."""
@@ -77,3 +84,37 @@ class Stream(NamedTuple):
 
 # Built-in parts take either. Between them it stays a stream, as packing a key costs a pass.
 Key = Array | Stream
+
+
+def quick(key: Array) -> Array:
+    """The key, for `jax.random` and Flax to draw from its stream instead of by threefry.
+
+    On a CPU each use of threefry is a loop of its own, and takes a tenth of a second to compile.
+    """
+    return jax.random.wrap_key_data(Stream.of(key).words, impl=_QUICK)
+
+
+def _numbers(shape: tuple[int, ...]) -> Array:
+    return jax.lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)
+
+
+def _fold_in(words: Array, number: Array) -> Array:
+    # One key is cheaper to derive again, wherever it is used, than to give a loop of its own.
+    return Stream(words[1], words[0]).child(number, keep=lambda word: word).words
+
+
+def _random_bits(words: Array, width: int, shape: tuple[int, ...]) -> Array:
+    bits, numbers = Stream(words[1], words[0]).bits, _numbers(shape)
+    if width <= 32:
+        return bits(numbers).astype(f"uint{width}")
+    return bits(2 * numbers).astype(jnp.uint64) << 32 | bits(2 * numbers + 1)
+
+
+_QUICK = define_prng_impl(
+    key_shape=(2,),
+    seed=lambda seed: Stream.of(jax.random.key(seed)).words,
+    split=lambda words, shape: _fold_in(words, _numbers(shape)),
+    random_bits=_random_bits,
+    fold_in=_fold_in,
+    name="stream",
+)

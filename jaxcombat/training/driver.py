@@ -72,7 +72,6 @@ def drive(
 def _started(trainer: Trainer, runs: list[Run | None], paths: Sequence[Path | None]) -> list[Run]:
     with trainer.programs.compiling():
         starts = trainer.start()
-        trainer.rehearse(starts[0])
     return [
         run or Run.at(trainer.plans[member], starts[member], [], paths[member])
         for member, run in enumerate(runs)
@@ -114,7 +113,10 @@ def _fly(
         }
 
     try:
-        with Progress(trainer, min(run.steps for run in runs), progress) as bar:
+        with (
+            Progress(trainer, min(run.steps for run in runs), progress) as bar,
+            trainer.rehearsing(going()),
+        ):
             while checkpoints := going():
                 rows = {}
                 for member, result in trainer.advance(checkpoints).items():

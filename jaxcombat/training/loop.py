@@ -14,6 +14,7 @@ from jaxcombat.agents.protocol import Agent, Experience, Task
 from jaxcombat.fusion import as_one_kernel, once
 from jaxcombat.sim.env import Env, State
 from jaxcombat.sim.rules import ENDINGS
+from jaxcombat.sim.streams import Stream, quick
 from jaxcombat.training.self_play import count_endings
 
 # Replaces leaves of the environment, from (env, the agent's state, iteration), before each step.
@@ -52,8 +53,8 @@ def init(
     agent: Agent, env: Env, key: Array, num_envs: int, hook: Hook | None = None, fused: bool = True
 ) -> TrainState:
     """Pass `fused=False`, here and to `chunk`, if the fights are sharded over devices."""
-    agent_key, fight_key, loop_key = jax.random.split(key, 3)
-    keys = jax.random.key_data(jax.random.split(fight_key, num_envs))
+    agent_key, fight_key, loop_key = _split(quick(key), 3)
+    keys = jax.random.key_data(jax.random.split(quick(fight_key), num_envs))
     returns = jnp.zeros((num_envs, 2), env.dtype)
     learner = agent.init(agent_key, task_of(env, num_envs))
     # Strong types, or the first chunk would compile apart from the later ones.
@@ -77,6 +78,11 @@ def chunk(
 
     zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(iterate, state)[1])
     return jax.lax.fori_loop(0, iterations, add_one, (state, zero))
+
+
+def _split(key: Array, count: int) -> list[Array]:
+    """Into ordinary keys, which are what a user's learner expects."""
+    return [Stream.of(part).key for part in jax.random.split(key, count)]
 
 
 def _for_each_fight(function: Callable, fused: bool, env: Env, *fights: Any) -> Any:
@@ -103,8 +109,7 @@ def _iterate(
     agent: Agent, hook: Hook | None, state: TrainState, fused: bool
 ) -> tuple[TrainState, Tally]:
     env = state.env if hook is None else hook(state.env, state.agent, state.iteration)
-    key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.iteration)
-    act_key, update_key = jax.random.split(key)
+    act_key, update_key = _split(jax.random.fold_in(quick(state.key), state.iteration), 2)
 
     learner, action = agent.act(state.agent, act_key, state.obs)
     fights, obs, timestep, opponent_reward = _for_each_fight(

@@ -1,7 +1,9 @@
 """The host's side of training: it starts chunks, looks at their results and evaluates."""
 
+import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 import jax
@@ -44,6 +46,7 @@ class Trainer:
         controller = first.controller_shapes(self.programs.shapes.agent)
         number: Any = jax.ShapeDtypeStruct((), jnp.float32)
         self.shapes = Checkpoint(self.programs.shapes, controller, number)
+        self._rehearsals: list[Future] = []
 
     def check(self) -> None:
         """Raise now whatever the first chunk would, before anything is compiled or written."""
@@ -63,11 +66,16 @@ class Trainer:
             for member, state in self.programs.start().items()
         }
 
-    def rehearse(self, checkpoint: Checkpoint) -> None:
-        """Compile the evaluation now, by flying one step of it."""
-        plan = self.plans[0]
-        brief = dataclasses.replace(plan, env=plan.env.replace(episode_steps=1))
-        _report(brief, checkpoint.state, checkpoint.best)
+    @contextlib.contextmanager
+    def rehearsing(self, checkpoints: dict[int, Checkpoint]) -> Iterator[None]:
+        """Compile the evaluation on another core meanwhile, by flying one step of it."""
+        with ThreadPoolExecutor(1) as pool:
+            # On several devices, two threads' programs could wait for each other.
+            if checkpoints and jax.device_count() == 1:
+                plan, first = self.plans[0], next(iter(checkpoints.values()))
+                brief = dataclasses.replace(plan, env=plan.env.replace(episode_steps=1))
+                self._rehearsals = [pool.submit(_report, brief, first.state, first.best)]
+            yield
 
     def advance(
         self, checkpoints: dict[int, Checkpoint]
@@ -86,6 +94,7 @@ class Trainer:
                 controller = self._controller(state)
                 row = _row(plan, state, controller, tally, then - now)
                 if then == last or then % evaluate == 0:
+                    wait(self._rehearsals)  # or both threads would compile it
                     checkpoint, row["evaluation"] = _evaluate(plan, checkpoint, controller)
                 elif np.isneginf(checkpoint.best_return):
                     checkpoint = checkpoint.replace(best=controller)
