@@ -1,6 +1,6 @@
 """Our learners against the tools that a user would otherwise pick, side by side on a CPU (Linux).
 
-    python -m benchmarks.peers --cores 0 1
+    python -m benchmarks.peers
     python -m benchmarks.peers --peers jaxcombat sbx --algorithms td3 --parts cold --seeds 0
 
 `cold` is the seconds from a process's start until its policy wins 90% of the judge's fights, and
@@ -171,7 +171,7 @@ def main(
     parts: tuple[Part, ...] = get_args(Part),
     seeds: tuple[int, ...] = (0, 1, 2),
     cap: float = 60.0,
-    cores: tuple[str, ...] = ("0",),
+    cores: tuple[str, ...] = ("0,1",),
 ):
     """Race the libraries.
 

@@ -1,4 +1,4 @@
-"""skrl's recurrent TD3, with networks shaped as ours: an LSTM beside the observation, then an MLP."""
+"""skrl's recurrent TD3, with networks like ours: an LSTM beside the observation, then an MLP."""
 
 import itertools
 

@@ -55,7 +55,7 @@ def test_hard_opponents_are_drawn_more_often_and_a_timeout_is_no_win(run):
     hook, _ = make_plan("td3-lstm", mixed(), 0, TINY | SELF_PLAY).staged()
     state = run.checkpoint.state
     pool = state.env.opponent.replace(outcomes=jnp.zeros((4, 6)))
-    # 100 wins against straight, timeouts against circle, wins against one self, losses to the other.
+    # Wins against straight, timeouts against circle, wins against one self, losses to the other.
     choice, version = jnp.repeat(jnp.array([[0, 1, 2, 2], [1, 1, 0, 1]]), 100, axis=1)
     pool = pool.counted((choice, ((), (), (version, ()))), jnp.repeat(jnp.array([W, T, W, L]), 100))
     env = jc.Env(**vars(state.env) | {"opponent": pool})
