@@ -4,6 +4,8 @@ import json
 import os
 import platform
 import statistics
+import subprocess
+import sys
 import time
 from importlib.metadata import version
 from pathlib import Path
@@ -28,6 +30,17 @@ def first_and_steady(call, budget=1.0, least=3):
     while len(later) < least or sum(later) < budget:
         later.append(seconds(call))
     return first, statistics.median(later)
+
+
+def in_new_process(program, *arguments, cache=None):
+    """What a Python program prints. It compiles afresh, unless given a folder for JAX's cache."""
+    variables = {
+        "JAX_ENABLE_COMPILATION_CACHE": str(cache is not None),
+        "JAX_COMPILATION_CACHE_DIR": cache or "",
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+    command = [sys.executable, "-c", program, *map(str, arguments)]
+    return subprocess.check_output(command, env=os.environ | variables, text=True)
 
 
 def margin(values):

@@ -18,6 +18,7 @@ from matplotlib.figure import Figure
 
 import jaxcombat as jc
 from benchmarks.common import first_and_steady, print_table, publish
+from jaxcombat.training.presets import num_envs
 
 KEY, STEPS = jax.random.key(7), 150
 SMALL, LARGE = 37, 5000
@@ -93,8 +94,14 @@ def training(_):
         192,
         *_trained("ppo", 192, 640, self_play=True, snapshot_every=9600),
     )
-    for learner in ("td3", "ppo"):
-        yield f"train {learner}, 6 seeds", 192, *_trained(learner, 192, 640, range(6))
+
+
+def seeds(_):
+    """One seed and sixteen, with the default number of fights."""
+    count = num_envs(jax.default_backend())
+    for learner in ("td3-lstm", "ppo"):
+        yield f"train {learner}, 1 seed", count, *_trained(learner, count, 320)
+        yield f"train {learner}, 16 seeds", count, *_trained(learner, count, 320, range(16))
 
 
 def scaling(_):
@@ -160,7 +167,9 @@ def files(folder):
         yield f"replay, {suffix}", episode.length, save, 1
 
 
-GROUPS = {g.__name__: g for g in (parts, actions, judging, training, scaling, adapters, files)}
+GROUPS = {
+    g.__name__: g for g in (parts, actions, judging, training, seeds, scaling, adapters, files)
+}
 
 
 @contextlib.contextmanager

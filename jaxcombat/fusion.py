@@ -13,6 +13,11 @@ from jax.interpreters import ad, batching, mlir
 
 Tree = TypeVar("Tree")
 
+# A jitted function keeps every program that it compiles. On a CPU each holds hundreds of memory
+# maps, and Linux ends a process at about 65,000: some 70 edits of a reward in one notebook. So
+# we make a jitted function for each structure of the arguments, and keep only the latest.
+PROGRAMS_KEPT = 48
+
 
 def once(tree: Tree) -> Tree:
     """The same values, computed once however many later results use them.

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
-from jaxcombat.fusion import as_one_kernel, outermost_jit
+from jaxcombat.fusion import PROGRAMS_KEPT, as_one_kernel, outermost_jit
 
 # A step works on about 120 arrays. At this length they stay within one core's cache.
 MAX_BLOCK = 2048
@@ -21,8 +21,8 @@ TILE = 256
 MIN_BLOCK = 128
 
 
-@functools.cache
-def _programs(function: Callable, *static: str) -> tuple[Any, Any]:
+@functools.lru_cache(PROGRAMS_KEPT)
+def _programs(function: Callable, structure: Any, *static: str) -> tuple[Any, Any]:
     """The function compiled as an outermost call, and as part of a user's own program."""
 
     def whole(shared: Any, fights: Any, **settings: Any) -> Any:
@@ -44,7 +44,7 @@ def in_blocks(function: Callable, shared: Any, fights: Any, axes: Any = 0, **sta
     The first axis of each array in `fights` counts the fights. `axes` says where that axis is
     in the results, as `out_axes` does for `jax.vmap`.
     """
-    outermost, nested = _programs(function, *static)
+    outermost, nested = _programs(function, jax.tree.structure(shared), *static)
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((shared, fights))):
         return nested(shared, fights, **static)
     program = functools.partial(outermost, shared, **static)
@@ -73,7 +73,8 @@ def _on_devices(function: Callable, shared: Any, fights: Any, axes: Any, static:
     count, devices = len(jax.tree.leaves(fights)[0]), jax.local_device_count()
     filled = np.minimum(np.arange(count + -count % devices), count - 1)
     fights = jax.tree.map(lambda array: np.asarray(array)[filled], fights)
-    results = _sharded(function, axes, *static.items())(jax.device_get(shared), fights)
+    program = _sharded(function, jax.tree.structure(shared), axes, *static.items())
+    results = program(jax.device_get(shared), fights)
     if len(filled) == count:
         return results
     trim = functools.partial(jax.lax.slice_in_dim, start_index=0, limit_index=count)
@@ -82,8 +83,8 @@ def _on_devices(function: Callable, shared: Any, fights: Any, axes: Any, static:
     )
 
 
-@functools.cache
-def _sharded(function: Callable, axes: Any, *static: tuple[str, Any]) -> Callable:
+@functools.lru_cache(PROGRAMS_KEPT)
+def _sharded(function: Callable, structure: Any, axes: Any, *static: tuple[str, Any]) -> Callable:
     each = jax.shard_map(
         functools.partial(function, **dict(static)),
         mesh=Mesh(jax.local_devices(), "fights"),

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from jaxcombat.fusion import outermost_jit
+from jaxcombat.fusion import PROGRAMS_KEPT, outermost_jit
 from jaxcombat.training import loop, sharding
 from jaxcombat.training.describe import encode, user_code
 from jaxcombat.training.loop import Tally, TrainState
@@ -43,10 +43,11 @@ class Programs:
     def __init__(self, plans: Sequence[Plan], devices: Any = None) -> None:
         first, self.count = plans[0], len(plans)
         is_users = bool(user_code(encode(first.agent, {}, ""))) or first.hook is not None
-        # A user's code is compiled anew, so that it is never stale.
-        self._init, self._chunk = (_compiled.__wrapped__ if is_users else _compiled)()
         alone, self._inputs, flags = _inputs(plans, is_users)
         layout = Layout(first.schedule.num_envs)
+        # A user's code is compiled anew, so that it is never stale.
+        compiled = _compiled.__wrapped__ if is_users else _compiled
+        self._init, self._chunk = compiled(jax.tree.structure(alone), layout, self.count)
         self.shapes = self._init.trace(alone, layout=layout).out_info  # of one member's state
         if self.count > 1:
             layout = layout._replace(inputs=flags, state=_varying(self._inputs, flags, layout))
@@ -106,8 +107,8 @@ class Programs:
         return dict(self._handed)
 
 
-@functools.cache
-def _compiled() -> tuple[Any, Any]:
+@functools.lru_cache(PROGRAMS_KEPT // 4)  # each is a few times the size of a rollout's
+def _compiled(*kind: Any) -> tuple[Any, Any]:
     # Partial makes new functions of them, to which JAX gives caches of their own.
     return tuple(outermost_jit(functools.partial(f), "layout") for f in (_init, _chunk))
 
