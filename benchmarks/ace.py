@@ -1,4 +1,4 @@
-"""How `ace` is trained: two stages of self-play, with the built-in opponents in the pool.
+"""How `ace` is trained: three stages of self-play, with the built-in opponents in the pool.
 
 TD3 explores widely, and finds the dive towards the ground that shakes off a pursuer, which PPO
 alone did not. PPO is the steadier of the two, and then makes the same network careful.
@@ -14,7 +14,6 @@ import jaxcombat as jc
 OPPONENTS = ["straight", "circle", "expert", "greedy", "genetic"]
 NETWORK = {"hidden_sizes": (128, 128), "memory_size": 16}  # as TD3-LSTM has by default
 NUM_ENVS, MINIBATCHES = 2048, 32
-STEPS = 80_000_000
 
 
 def explore(out):
@@ -35,9 +34,9 @@ class WarmPPO(jc.agents.PPO):
         return state.replace(learner=state.learner.replace(online=online, average=self.first_actor))
 
 
-def optimizer():
+def optimizer(steps):
     """The actor waits until the new critic knows something. Then both slow down to a halt."""
-    updates = STEPS // (NUM_ENVS * 32) * 2 * MINIBATCHES
+    updates = steps // (NUM_ENVS * 32) * 2 * MINIBATCHES
     slowing = optax.linear_schedule(1.0, 0.02, updates)
     actor = optax.adam(lambda count: 5e-4 * slowing(count) * (count > updates // 40))
     critic = optax.adam(lambda count: 1.5e-3 * slowing(count))
@@ -46,29 +45,45 @@ def optimizer():
     return optax.chain(optax.clip_by_global_norm(1.0), both)
 
 
-def careful(t):
-    """`shaped`, with defeat twice as dear."""
-    is_beaten = (t.outcome == jc.Outcome.LOSS) | (t.outcome == jc.Outcome.CRASH)
-    return jc.rewards.shaped(t) | {"caution": jnp.where(is_beaten, jc.rewards.DEFEAT_VALUE, 0.0)}
+def refine(policy, out, steps, opponent, caution, **settings):
+    """PPO on `shaped`, where a defeat costs `caution` more defeats."""
 
+    def careful(t):
+        is_beaten = (t.outcome == jc.Outcome.LOSS) | (t.outcome == jc.Outcome.CRASH)
+        return jc.rewards.shaped(t) | {
+            "caution": jnp.where(is_beaten, caution * jc.rewards.DEFEAT_VALUE, 0.0)
+        }
 
-def refine(policy, out, callback=None):
     agent = WarmPPO(
         first_actor=policy.controller.weights,
         **NETWORK,
         minibatches=MINIBATCHES,
-        discount=0.993,
         trace_decay=0.92,
-        reward_scale=0.02,
         initial_spread=0.35,
         entropy_weight=0.001,
-        optimizer=optimizer(),
+        optimizer=optimizer(steps),
     )
-    env = jc.make("genetic-v0", opponent=OPPONENTS, reward=careful)
-    pool = {"self_play": True, "pool_size": 3, "pool_share": 0.15, "snapshot_every": 8_000_000}
+    env = jc.make("genetic-v0", opponent=opponent, reward=careful)
+    settings |= {"self_play": True, "snapshot_every": 8_000_000}
     sizes = {"num_envs": NUM_ENVS, "curriculum_steps": 0, "evaluation_episodes": 1024}
-    return jc.train(agent, env, 100, STEPS, out, callback=callback, **pool, **sizes)
+    return jc.train(agent, env, 100, steps, out, **settings, **sizes).last_policy
+
+
+def harden(policy, folder):
+    """The scripted pilots never follow a dive to the ground, and learned ones do.
+
+    These are trained for the purpose, so that the shipped pilots stay unseen.
+    """
+    partners = [
+        jc.train("ppo", jc.make(name), 100, out=folder / name).policy
+        for name in ("circle-v0", "expert-v0")
+    ]
+    mix = jc.pilots.Mix((*OPPONENTS, *partners), weights=(0.5, 0.5, 1, 3, 8, 1, 1.5))
+    narrow = {"discount": 0.995, "reward_scale": 0.012, "pool_size": 1, "pool_share": 0.05}
+    return refine(policy, folder / "harden", 80_000_000, mix, 3, **narrow)
 
 
 def train(folder):
-    return refine(explore(folder / "explore").policy, folder / "refine").last_policy
+    policy = explore(folder / "explore").policy
+    broad = {"discount": 0.993, "reward_scale": 0.02, "pool_size": 3, "pool_share": 0.15}
+    return harden(refine(policy, folder / "refine", 80_000_000, OPPONENTS, 1, **broad), folder)

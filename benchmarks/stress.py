@@ -12,7 +12,7 @@ import jaxcombat as jc
 from benchmarks.common import publish
 from jaxcombat.fusion import once
 from jaxcombat.sim.numerics import select
-from jaxcombat.sim.streams import Stream
+from jaxcombat.streams import Stream
 
 NUM_STEPS = 1000
 EXTREMES = (0.0, 1e-38, math.pi / 2, math.pi, 8.0, 1e6, 3e38)

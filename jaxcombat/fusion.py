@@ -49,24 +49,46 @@ mlir.register_lowering(_once, lambda _, value: [value])
 mlir.register_lowering(_once, mlir.lower_fun(_divide_bits_by_one, False), platform="cpu")
 
 
-_CPU_OPTIONS = {
-    # XLA stops at 256-bit vectors unless it is asked. A CPU without wider ones ignores this.
-    "xla_cpu_prefer_vector_width": 512,
-    # Our loops are simple. LLVM's higher levels take a third longer, and gain nothing on them.
-    "xla_backend_optimization_level": 1,
-}
+# Our loops are simple. LLVM's higher levels take a third longer, and gain nothing on them.
+_NARROW = {"xla_backend_optimization_level": 1}
+# XLA stops at 256-bit vectors unless it is asked. A CPU without wider ones ignores this.
+_WIDE = _NARROW | {"xla_cpu_prefer_vector_width": 512}
+# In jax 0.10 and 0.11, XLA computes these wrongly in 512-bit vectors.
+_WRONG_WHEN_WIDE = frozenset({"atan", "atan2"})
 
 
-def outermost_jit(function: Callable, *static: str) -> Any:
+class _MustBeNarrow(Exception):
+    pass
+
+
+class OutermostJit:
     """`jax.jit` with compiler options, which JAX allows only outside every other transformation."""
-    options = _CPU_OPTIONS if jax.default_backend() == "cpu" else None
-    return jax.jit(function, static_argnames=static, compiler_options=options)
 
+    def __init__(self, function: Callable, *static: str) -> None:
+        jit = functools.partial(jax.jit, static_argnames=static)
+        plain = jit(functools.partial(function))  # a new function, with caches of its own
 
-def trace(program: functools.partial, **arguments: Any) -> Any:
-    """Trace a partial of an `outermost_jit`, which `jax.eval_shape` may not pass through."""
-    jitted: Any = program.func
-    return jitted.trace(**program.keywords, **arguments)
+        def wide(*arguments: Any, **settings: Any) -> Any:
+            if _operations(plain.trace(*arguments, **settings).jaxpr.jaxpr) & _WRONG_WHEN_WIDE:
+                raise _MustBeNarrow
+            return plain(*arguments, **settings)
+
+        is_cpu = jax.default_backend() == "cpu"
+        self._jitted = jit(wide, compiler_options=_WIDE) if is_cpu else plain
+        self._narrow = jit(plain, compiler_options=_NARROW)
+
+    def __call__(self, *arguments: Any, **settings: Any) -> Any:
+        return self._attempt(lambda jitted: jitted(*arguments, **settings))
+
+    def trace(self, *arguments: Any, **settings: Any) -> Any:
+        return self._attempt(lambda jitted: jitted.trace(*arguments, **settings))
+
+    def _attempt(self, use: Callable[[Any], Any]) -> Any:
+        try:
+            return use(self._jitted)
+        except _MustBeNarrow:
+            self._jitted = self._narrow
+        return use(self._narrow)
 
 
 def as_one_kernel(function: Callable[..., Tree], *arguments: Any) -> Tree:
@@ -120,8 +142,12 @@ _PLAIN = frozenset(
 
 
 def is_plain(jaxpr: Any) -> bool:
+    return _operations(jaxpr) <= _PLAIN
+
+
+def _operations(jaxpr: Any) -> set[str]:
     names = {equation.primitive.name for equation in jaxpr.eqns}
-    return names <= _PLAIN and all(map(is_plain, subjaxprs(jaxpr)))
+    return names.union(*map(_operations, subjaxprs(jaxpr)))
 
 
 def map_candidates(function: Callable[..., Tree], candidates: Any, *context: Any) -> Tree:

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxcombat.fusion import as_one_kernel, is_plain, map_candidates, once
+from jaxcombat.fusion import OutermostJit, as_one_kernel, is_plain, map_candidates, once
 
 ODD_FLOATS = [0.0, -0.0, 1.5, np.inf, -np.inf, np.nan, 1e-40]
 
@@ -77,3 +77,19 @@ def test_a_kernel_may_have_an_argument_that_xla_finds_unused():
 
     result = jax.jit(lambda *inputs: as_one_kernel(forgets, *inputs))(jnp.ones(64), jnp.arange(64))
     np.testing.assert_array_equal(result, 2.0)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "names", ["arctan", "tanh exp expm1 log log1p sin cos tan arcsin arccos sinh cosh sqrt cbrt"]
+)
+def test_the_compiler_options_leave_the_maths_right(names, dtype):
+    """With wide vectors XLA has got `arctan` wrong, though only for arrays as long as these."""
+
+    def compute(library, x):
+        return [getattr(library, name)(x) for name in names.split()]
+
+    x = np.linspace(0.05, 0.95, 263, dtype=dtype)
+    with jax.enable_x64(dtype == np.float64):
+        results = OutermostJit(lambda x: compute(jnp, x))(x)
+    np.testing.assert_allclose(results, compute(np, x), 1e-5)

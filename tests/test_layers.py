@@ -9,7 +9,7 @@ import jaxcombat as jc
 PACKAGE = Path(jc.__file__).parent
 # From the bottom up. A module may import from its own layer and from those before it.
 LAYERS = [
-    {"checks", "fusion", "version"},
+    {"checks", "fusion", "streams", "version"},
     {"sim"},
     {"rewards"},
     {"ekf"},

@@ -18,7 +18,7 @@ from jax import Array
 from jaxcombat.adapters.common import checked_actions
 from jaxcombat.adapters.packing import Packed, pack
 from jaxcombat.checks import require_count
-from jaxcombat.fusion import as_one_kernel, outermost_jit
+from jaxcombat.fusion import OutermostJit, as_one_kernel
 from jaxcombat.sim.actions import ACTION_SPACES
 from jaxcombat.sim.env import Env, State, Use, example_transition
 from jaxcombat.sim.fight import Fight
@@ -27,7 +27,7 @@ from jaxcombat.sim.numerics import select
 from jaxcombat.sim.pilots.protocol import Memory, Pilot
 from jaxcombat.sim.rollout import require_room
 from jaxcombat.sim.rules import Outcome, terminates
-from jaxcombat.sim.streams import Key, Stream
+from jaxcombat.streams import Key, Stream
 
 # The columns of a seat's row. After these come the reward's terms, and then the observation.
 REWARD, OUTCOME, OWN, OPPONENT, FIRST_TERM = 0, 1, slice(2, 8), slice(8, 14), 14
@@ -93,7 +93,7 @@ def _program(function: Callable, seats: int) -> Callable:
     def many(env: Packed, state: Packed, given: Array) -> tuple[Packed, Array]:
         return as_one_kernel(jax.vmap(one, (None, -1, 0), -1), env, state, given)
 
-    return outermost_jit(many)
+    return OutermostJit(many)
 
 
 @jax.jit(static_argnums=1)

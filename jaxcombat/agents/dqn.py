@@ -23,7 +23,7 @@ from jaxcombat.agents.replay import Replay, Windows
 from jaxcombat.checks import require_count, require_known, require_range
 from jaxcombat.ekf import EKF, ekf, raise_if_stalled
 from jaxcombat.ekf.types import Predict
-from jaxcombat.sim.streams import quick
+from jaxcombat.streams import quick
 
 Weights = Any
 Choice = tuple[Array, Array]  # an observation and the action taken on it, or a batch of them

@@ -9,7 +9,7 @@ from flax import struct
 from jax import Array
 
 from jaxcombat.agents.protocol import Metrics
-from jaxcombat.sim.streams import quick
+from jaxcombat.streams import quick
 
 Learner = TypeVar("Learner")
 Rows = TypeVar("Rows")

@@ -17,7 +17,7 @@ from jaxcombat.agents.learning import lambda_returns, repeat, static, write_row
 from jaxcombat.agents.networks import LSTM, MLP, Recurrent, checked_sizes
 from jaxcombat.agents.protocol import Experience, Metrics, Task
 from jaxcombat.checks import require_count, require_range
-from jaxcombat.sim.streams import quick
+from jaxcombat.streams import quick
 
 
 class Memory(NamedTuple):

@@ -20,7 +20,7 @@ from jaxcombat.agents.off_policy import OffPolicy
 from jaxcombat.agents.protocol import Experience, Metrics, Task
 from jaxcombat.agents.replay import Replay, Windows
 from jaxcombat.checks import require_count, require_range
-from jaxcombat.sim.streams import quick
+from jaxcombat.streams import quick
 
 
 class Memory(NamedTuple):

@@ -14,13 +14,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcombat.fusion import as_one_kernel, once, outermost_jit
+from jaxcombat.fusion import OutermostJit, as_one_kernel, once
 from jaxcombat.sim.env import Env, State, Use
 from jaxcombat.sim.flight import Loads
 from jaxcombat.sim.numerics import select
 from jaxcombat.sim.pilots.protocol import Memory, Pilot
 from jaxcombat.sim.rules import Outcome, mirror
-from jaxcombat.sim.streams import Stream
+from jaxcombat.streams import Stream
 
 _STEPS_BETWEEN_LOOKS = 16  # looking whether all fights have ended makes Python wait for the device
 
@@ -60,7 +60,7 @@ def _batched(function: Callable) -> Callable:
         return jax.vmap(functools.partial(function, shared))(*fights)
 
     is_hot = function in (_act, _advance)
-    return outermost_jit(functools.partial(as_one_kernel, for_all) if is_hot else for_all)
+    return OutermostJit(functools.partial(as_one_kernel, for_all) if is_hot else for_all)
 
 
 def _begin(env: Env, key: Array) -> tuple[State, Array]:

@@ -13,8 +13,8 @@ from jaxcombat.sim.deviations import Deviations
 from jaxcombat.sim.flight import Aircraft, Number
 from jaxcombat.sim.numerics import length
 from jaxcombat.sim.starts import Pair
-from jaxcombat.sim.streams import Stream
 from jaxcombat.sim.transport import worst_law
+from jaxcombat.streams import Stream
 
 # The exact form's candidates: each sample, moved downhill by these multiples of the radius.
 REACHES = (0.0, 1.0, 3.0)

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
-from jaxcombat.fusion import PROGRAMS_KEPT, as_one_kernel, outermost_jit
+from jaxcombat.fusion import PROGRAMS_KEPT, OutermostJit, as_one_kernel
 
 # A step works on about 120 arrays. At this length they stay within one core's cache.
 MAX_BLOCK = 2048
@@ -29,7 +29,9 @@ def _programs(function: Callable, structure: Any, *static: str) -> tuple[Any, An
         return as_one_kernel(functools.partial(function, **settings), shared, fights)
 
     # A user's program may drop the result on which `as_one_kernel` relies.
-    return outermost_jit(whole, *static), jax.jit(function, static_argnames=static)
+    return OutermostJit(whole, *static), jax.jit(
+        functools.partial(function), static_argnames=static
+    )
 
 
 def _cores() -> int:
@@ -92,7 +94,7 @@ def _sharded(function: Callable, structure: Any, axes: Any, *static: tuple[str, 
         out_specs=jax.tree.map(lambda axis: PartitionSpec(*[None] * axis, "fights"), axes),
         check_vma=False,  # or every loop that starts from constants would have to say so
     )
-    return outermost_jit(each)
+    return OutermostJit(each)
 
 
 def _on_threads(program: Callable, fights: Any, axes: Any, count: int, size: int) -> Any:

@@ -13,8 +13,8 @@ from jaxcombat.checks import require_count, require_known, require_range, requir
 from jaxcombat.fusion import once
 from jaxcombat.sim.fight import Fight
 from jaxcombat.sim.flight import Aircraft, Number
-from jaxcombat.sim.streams import Key, Stream
 from jaxcombat.sim.tables import as_table, refuse_cells
+from jaxcombat.streams import Key, Stream
 
 # Metres and radians cannot be added, so distances between deviations are in these units.
 SCALE = Aircraft(x=2.0, y=2.0, z=2.0, speed=0.5, heading=0.003, pitch=0.003)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from jaxcombat.fusion import PROGRAMS_KEPT
 from jaxcombat.sim.actions import ACTION_SPACES, ActionSpace
 from jaxcombat.sim.adversary import WorstCase
 from jaxcombat.sim.fight import Fight, Transition, advance, placement
@@ -32,7 +33,7 @@ from jaxcombat.sim.rewards import Terms
 from jaxcombat.sim.rules import Outcome, Rule, terminates
 from jaxcombat.sim.sensor import Sensor
 from jaxcombat.sim.starts import Pair, as_pair
-from jaxcombat.sim.streams import Key, Stream
+from jaxcombat.streams import Key, Stream
 
 
 class Use(enum.IntEnum):
@@ -110,18 +111,21 @@ class Env:
 
     def reset(self, key: Key, start: Pair | None = None) -> tuple[State, TimeStep]:
         """Begin a fight, from the scenario's start or from a given (own, opponent)."""
-        return _reset(self, key, None if start is None else as_pair(start, self.dtype))
+        start = None if start is None else as_pair(start, self.dtype)
+        return _compiled(_reset, jax.tree.structure(self))(self, key, start)
 
     def step(self, state: State, action: Any) -> tuple[State, TimeStep]:
         """Take one decision. It never resets: see `step_and_reset`."""
-        return _step(self, state, self.action_space.as_array(action), and_reset=False)
+        step = _compiled(_step, jax.tree.structure(self), and_reset=False)
+        return step(self, state, self.action_space.as_array(action))
 
     def step_and_reset(self, state: State, action: Any) -> tuple[State, TimeStep]:
         """As `step`, but after an ending the state is that of a new fight.
 
         The timestep always keeps the final observation. `observe(state)` is the one to act on.
         """
-        return _step(self, state, self.action_space.as_array(action), and_reset=True)
+        step = _compiled(_step, jax.tree.structure(self), and_reset=True)
+        return step(self, state, self.action_space.as_array(action))
 
     def observe(self, state: State) -> Array:
         return self.observation(self.sense(state, self.view(state)))
@@ -235,7 +239,11 @@ class Env:
         return law.choose(key, worth)
 
 
-@jax.jit
+@functools.lru_cache(PROGRAMS_KEPT)
+def _compiled(function: Callable, structure: Any, **static: bool) -> Callable:
+    return jax.jit(functools.partial(function, **static))
+
+
 def _reset(env: Env, key: Key, start: Pair | None) -> tuple[State, TimeStep]:
     state = env.begin(key, start)
     _, terms = jax.eval_shape(env.score, example_transition(env))
@@ -244,7 +252,6 @@ def _reset(env: Env, key: Key, start: Pair | None) -> tuple[State, TimeStep]:
     return state, TimeStep(env.observe(state), zero, dict.fromkeys(terms, zero), outcome)
 
 
-@jax.jit(static_argnames="and_reset")
 def _step(env: Env, state: State, action: Array, and_reset: bool) -> tuple[State, TimeStep]:
     fight = env.view(state)
     state, transition = env.play(state, fight, env.action_space.decode(action, fight))

@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxcombat.fusion import once
 from jaxcombat.sim.numerics import angle_from, length, sign, sin_cos, wrap
-from jaxcombat.sim.streams import Stream
+from jaxcombat.streams import Stream
 
 # A scalar: an array inside the simulator, though users may write a plain number.
 Number = Any

@@ -61,6 +61,10 @@ def angle_from(along: Array, across: Array) -> Array:
     return jnp.where(along < 0, math.pi - angle, angle)
 
 
+def arctan(value: Array) -> Array:
+    return math.pi / 2 - angle_from(value, jnp.ones_like(value))
+
+
 def length(*parts: ArrayLike) -> Array:
     """The Euclidean norm, with gradient 0 at the origin where `jnp.linalg.norm` has NaN."""
     squared = sum(jnp.square(part) for part in parts)

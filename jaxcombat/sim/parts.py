@@ -25,7 +25,7 @@ from jaxcombat.sim.rewards import REWARDS
 from jaxcombat.sim.sensor import Sensor
 from jaxcombat.sim.snapshot import Snapshot, snapshot, strongly_typed
 from jaxcombat.sim.starts import STARTS, FixedStart, Pair, RandomStart, as_pair
-from jaxcombat.sim.streams import Key, Stream
+from jaxcombat.streams import Key, Stream
 
 _WORD: Any = jax.ShapeDtypeStruct((), jnp.uint32)
 _EXAMPLE_STREAM = Stream(_WORD, _WORD)

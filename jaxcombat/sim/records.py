@@ -17,7 +17,7 @@ from jaxcombat.sim.fight import Transition, placement
 from jaxcombat.sim.flight import Aircraft, Controls, Loads
 from jaxcombat.sim.geometry import Geometry
 from jaxcombat.sim.rules import ENDINGS, Outcome
-from jaxcombat.sim.streams import Stream
+from jaxcombat.streams import Stream
 
 Columns = dict[str, np.ndarray]  # [rows] each, as `pandas.DataFrame` takes them
 

@@ -8,6 +8,7 @@ from jax import Array
 from jaxcombat.sim.fight import Fight, Transition
 from jaxcombat.sim.flight import Number
 from jaxcombat.sim.geometry import Geometry
+from jaxcombat.sim.numerics import arctan
 from jaxcombat.sim.rules import Outcome, Rule
 
 Terms = dict[str, Array]
@@ -74,8 +75,8 @@ def situation(t: Transition) -> Terms:
 def advantage(t: Transition) -> Terms:
     """The reward of the DQN-EKF paper (Eq. 6 to 8). The weights and scales are ours."""
     _, ata, aspect = t.geometry
-    height = jnp.arctan((t.own.z - t.opponent.z) / 1000)
-    speed = jnp.arctan((t.own.speed - t.opponent.speed) / 100)
+    height = arctan((t.own.z - t.opponent.z) / 1000)
+    speed = arctan((t.own.speed - t.opponent.speed) / 100)
     outside = (jnp.abs(t.own.x) > 6000) | (jnp.abs(t.own.y) > 6000) | (t.own.z > 12_000)
     return {
         "angle": 0.6 * (1 - (ata + aspect) / math.pi),  # Eq. 6 divides by 2; π gives [-1, 1]

@@ -8,7 +8,7 @@ from jax import Array
 from jaxcombat.sim.fight import Fight
 from jaxcombat.sim.flight import Aircraft, Number
 from jaxcombat.sim.numerics import select
-from jaxcombat.sim.streams import Stream
+from jaxcombat.streams import Stream
 
 
 class Sensor(struct.PyTreeNode):

@@ -9,7 +9,7 @@ from flax import struct
 from jaxcombat.checks import require_range
 from jaxcombat.sim.flight import Aircraft, Number
 from jaxcombat.sim.numerics import sin_cos
-from jaxcombat.sim.streams import Key, Stream
+from jaxcombat.streams import Key, Stream
 
 Pair = tuple[Aircraft, Aircraft]
 

@@ -14,7 +14,7 @@ from jaxcombat.agents.protocol import Agent, Experience, Task
 from jaxcombat.fusion import as_one_kernel, once
 from jaxcombat.sim.env import Env, State
 from jaxcombat.sim.rules import ENDINGS
-from jaxcombat.sim.streams import Stream, quick
+from jaxcombat.streams import Stream, quick
 from jaxcombat.training.self_play import count_endings
 
 # Replaces leaves of the environment, from (env, the agent's state, iteration), before each step.

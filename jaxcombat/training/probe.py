@@ -14,7 +14,7 @@ from jaxcombat.sim.fight import advance
 from jaxcombat.sim.flight import Aircraft, Loads
 from jaxcombat.sim.pilots import Policy
 from jaxcombat.sim.rules import Outcome
-from jaxcombat.sim.streams import Stream
+from jaxcombat.streams import Stream
 from jaxcombat.training.plan import Plan
 
 _POSES = 28 * len(Outcome)

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from jaxcombat.fusion import PROGRAMS_KEPT, outermost_jit
+from jaxcombat.fusion import PROGRAMS_KEPT, OutermostJit
 from jaxcombat.training import loop, sharding
 from jaxcombat.training.describe import encode, user_code
 from jaxcombat.training.loop import Tally, TrainState
@@ -109,8 +109,7 @@ class Programs:
 
 @functools.lru_cache(PROGRAMS_KEPT // 4)  # each is a few times the size of a rollout's
 def _compiled(*kind: Any) -> tuple[Any, Any]:
-    # Partial makes new functions of them, to which JAX gives caches of their own.
-    return tuple(outermost_jit(functools.partial(f), "layout") for f in (_init, _chunk))
+    return tuple(OutermostJit(function, "layout") for function in (_init, _chunk))
 
 
 def _init(inputs: Inputs, layout: Layout) -> TrainState:

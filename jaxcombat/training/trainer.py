@@ -74,7 +74,8 @@ class Trainer:
             if checkpoints and jax.device_count() == 1:
                 plan, first = self.plans[0], next(iter(checkpoints.values()))
                 brief = dataclasses.replace(plan, env=plan.env.replace(episode_steps=1))
-                self._rehearsals = [pool.submit(_report, brief, first.state, first.best)]
+                report = jax.enable_x64(jax.enable_x64.value)(_report)  # a thread's own setting
+                self._rehearsals = [pool.submit(report, brief, first.state, first.best)]
             yield
 
     def advance(

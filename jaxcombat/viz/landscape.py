@@ -19,7 +19,7 @@ from jaxcombat.sim.env import Env, State
 from jaxcombat.sim.fight import advance
 from jaxcombat.sim.flight import Aircraft, Loads
 from jaxcombat.sim.rewards import Terms
-from jaxcombat.sim.streams import Stream
+from jaxcombat.streams import Stream
 from jaxcombat.viz.style import literal
 
 _CELLS = 200  # along each side. An even number keeps the two aircraft apart

@@ -76,9 +76,11 @@ def test_with_memory_it_repeats_the_cue_and_learns_the_discounted_values():
 
 
 def test_a_timeout_bootstraps():
-    agent = SMALL.configure(TASK)
-    # A reward of about 1 for ever is worth 1 / (1 - 0.5). Taken as an ending it would be 1.
-    assert values(agent, learn_cue(agent, False), 0.5)[-1] == pytest.approx(2.0, abs=0.3)
+    # Without memory the last step leads back to itself, and pays 0.75 for not knowing the cue.
+    agent = SMALL.replace(memory_size=0).configure(TASK)
+    for terminates, worth in ((True, 0.75), (False, 0.75 / (1 - 0.5))):
+        value = agent.value(learn_cue(agent, terminates))(episode(0.5)[-1])
+        assert value == pytest.approx(worth, abs=0.15)
 
 
 def test_without_memory_it_cannot_repeat_the_cue():

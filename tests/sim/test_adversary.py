@@ -6,7 +6,7 @@ from scipy import stats
 
 import jaxcombat as jc
 from jaxcombat.sim.deviations import SCALE
-from jaxcombat.sim.streams import Stream
+from jaxcombat.streams import Stream
 
 SAMPLES = np.random.default_rng(0).normal(size=(4, 6)) * SCALE
 WEIGHTS = np.array([1, 1, 1, 3]) / 6

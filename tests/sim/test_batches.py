@@ -1,11 +1,14 @@
+import gc
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jaxcombat as jc
+from jaxcombat.fusion import PROGRAMS_KEPT
 from jaxcombat.sim import batches
-from tests.sim.helpers import FIGHTS, KEY, STEPS, circle, standard_rollout, types
+from tests.sim.helpers import FIGHTS, KEY, STEPS, circle, compilations, standard_rollout, types
 
 
 def spread(shared, fights, rows):
@@ -44,3 +47,25 @@ def test_totals_flown_in_tiles_are_those_of_the_record():
     tiled, whole = (jc.rollout(env, "expert", key, 4096, 60, record) for record in (False, True))
     np.testing.assert_allclose(tiled.totals.reward, whole.reward.sum(0), atol=1e-2)
     np.testing.assert_allclose(tiled.last.obs, whole.obs[-1], atol=1e-3)
+
+
+def test_old_programs_are_let_go():
+    def marked(shared, fights):
+        return fights + next(iter(shared.values()))
+
+    def compile_for(name):
+        with compilations() as compiled:
+            batches.in_blocks(marked, {name: np.int32(1)}, np.arange(2, dtype=np.int32))
+        return compiled
+
+    def programs():
+        gc.collect()
+        return len(jax.extend.backend.get_backend().live_executables())
+
+    assert compile_for(0) and not compile_for(0)
+    counts = [
+        programs()
+        for name in range(1, PROGRAMS_KEPT + 4)
+        if compile_for(name) and name >= PROGRAMS_KEPT
+    ]
+    assert counts[-1] <= counts[0]

@@ -10,7 +10,7 @@ from jaxcombat.sim.flight import Command, Loads
 from jaxcombat.sim.numerics import select
 from jaxcombat.sim.pilots.policy import Policy
 from jaxcombat.sim.pilots.protocol import Memory, Pilot
-from jaxcombat.sim.streams import Key, Stream
+from jaxcombat.streams import Key, Stream
 
 
 def _draw(stream: Stream, weights: Array) -> Array:

@@ -10,7 +10,7 @@ from jaxcombat.sim.fight import Fight
 from jaxcombat.sim.flight import Command
 from jaxcombat.sim.observations import Observation
 from jaxcombat.sim.pilots.protocol import Memory, Pilot
-from jaxcombat.sim.streams import Key
+from jaxcombat.streams import Key
 
 
 class Controller(Protocol):

@@ -8,7 +8,7 @@ from flax import struct
 from jaxcombat.sim.fight import Fight
 from jaxcombat.sim.flight import Command, Loads, Number
 from jaxcombat.sim.snapshot import Snapshot
-from jaxcombat.sim.streams import Key, Stream
+from jaxcombat.streams import Key, Stream
 
 Memory = Any  # any pytree of arrays
 

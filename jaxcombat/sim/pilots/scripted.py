@@ -9,7 +9,7 @@ from jaxcombat.sim.fight import Fight
 from jaxcombat.sim.flight import Loads, Number
 from jaxcombat.sim.numerics import length
 from jaxcombat.sim.pilots.protocol import Memory, Pilot
-from jaxcombat.sim.streams import Key, Stream
+from jaxcombat.streams import Key, Stream
 
 
 class Straight(Pilot):

@@ -13,7 +13,7 @@ from jaxcombat.sim.fight import Fight
 from jaxcombat.sim.flight import Aircraft, Attitude, Loads, Number, Physics, integrate, settle
 from jaxcombat.sim.numerics import select
 from jaxcombat.sim.pilots.protocol import Memory, Pilot
-from jaxcombat.sim.streams import Key, Stream
+from jaxcombat.streams import Key, Stream
 
 
 def look_ahead(fight: Fight, loads: Loads, seconds: Number, steps: int) -> Array:

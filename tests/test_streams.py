@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jaxcombat.sim.streams import Stream, quick
+from jaxcombat.streams import Stream, quick
 
 COUNT = 2**16
 NUMBERS = np.arange(COUNT, dtype=np.uint32)
