@@ -23,7 +23,7 @@ RECIPES = {
     "parallel-v0": "ppo parallel-v0",
 }
 EXPLOITERS = ("ppo", "td3-lstm")
-EPISODES, SEED = 4096, 2027  # no pilot was chosen on these fights
+EPISODES, SEED = 4096, 2028  # no pilot was chosen on these fights
 
 
 def _trained(name):
