@@ -98,7 +98,7 @@ def _numbers(shape: tuple[int, ...]) -> Array:
     return jax.lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)
 
 
-def _fold_in(words: Array, number: Array) -> Array:
+def _fold_in(words: Array, number: ArrayLike) -> Array:
     # One key is cheaper to derive again, wherever it is used, than to give a loop of its own.
     return Stream(words[1], words[0]).child(number, keep=lambda word: word).words
 

@@ -125,7 +125,7 @@ class PPO(struct.PyTreeNode):
         actor = init_head("actor", self._actor(size), size, keys[0], features)
         critic = init_head("critic", self._critic, 1, keys[1], features)
         spreads = 0 if task.discrete else size
-        weights = {
+        weights: Weights = {
             "actor": {"lstm": init_lstm(self._lstm, keys[2], task), "head": actor},
             "critic": {"lstm": init_lstm(self._lstm, keys[3], task), "head": critic},
             "log_spread": jnp.full(spreads, jnp.log(self.initial_spread), jnp.float32),
@@ -134,7 +134,8 @@ class PPO(struct.PyTreeNode):
         blank, experience = self._lstm.blank(task.num_envs), task.blank()
         action = jnp.zeros((task.num_envs, size), jnp.float32)
         number, flag = action[:, 0], experience.done
-        step = Step(experience.obs.astype(jnp.float32), action, action, *[number] * 4, flag, flag)
+        obs = experience.obs.astype(jnp.float32)
+        step = Step(obs, action, action, number, number, number, number, flag, flag)
         segment = jax.tree.map(lambda row: jnp.zeros((self.horizon, *row.shape), row.dtype), step)
         memory, choice = Memory(blank, blank, action), Choice(action, number, blank)
         return PPOState(learner, segment, jnp.int32(0), memory, memory, choice, task.discrete)

@@ -109,7 +109,7 @@ class Programs:
 
 @functools.lru_cache(PROGRAMS_KEPT // 4)  # each is a few times the size of a rollout's
 def _compiled(*kind: Any) -> tuple[Any, Any]:
-    return tuple(OutermostJit(function, "layout") for function in (_init, _chunk))
+    return OutermostJit(_init, "layout"), OutermostJit(_chunk, "layout")
 
 
 def _init(inputs: Inputs, layout: Layout) -> TrainState:
@@ -128,7 +128,8 @@ def _init_member(inputs: Inputs, layout: Layout) -> TrainState:
 
 def _chunk(code: Any, state: TrainState, iterations: Array, layout: Layout) -> Any:
     def chunk(code: Any, state: TrainState) -> tuple[TrainState, Tally]:
-        return loop.chunk(*code(), state, iterations, not layout.shardings)
+        agent, hook = code()
+        return loop.chunk(agent, hook, state, iterations, not layout.shardings)
 
     if layout.inputs:
         axes = _axes(layout.state, state)
@@ -140,7 +141,7 @@ def _chunk(code: Any, state: TrainState, iterations: Array, layout: Layout) -> A
 def _map(function: Callable, flags: Flags, *trees: Any) -> Any:
     """`function(flag, *leaves)` over pytrees of one structure. Flags left over are ignored."""
     leaves = map(function, flags, *map(jax.tree.leaves, trees))
-    return jax.tree.structure(trees[0]).unflatten(leaves)
+    return jax.tree.unflatten(jax.tree.structure(trees[0]), leaves)
 
 
 def _axes(flags: Flags, tree: Any) -> Any:

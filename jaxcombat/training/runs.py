@@ -143,7 +143,8 @@ class Runs(Sequence[Run]):
             f"{len(self)} runs of {first.plan.learner} in {first.env.name!r}, "
             f"{max(run.steps for run in self):,} of {first.plan.schedule.steps:,} steps",
             _table(
-                "wins in training's last evaluation", _grouped(self.labels, np.nan_to_num(wins))
+                "wins in training's last evaluation",
+                _grouped(self.labels, list(np.nan_to_num(wins))),
             ),
         ]
         return "\n".join(
@@ -162,12 +163,11 @@ def drive_all(
 ) -> Runs:
     trainer = Trainer(plans, devices)
     trainer.check()
-    folder = path and BatchFolder(path)
-    paths = [folder and folder.member(index) for index in range(len(plans))]
-    is_writing = folder is not None and is_writer()
-    with folder.claimed(labels) if is_writing else contextlib.nullcontext():
+    paths = [BatchFolder(path).member(index) if path else None for index in range(len(plans))]
+    folder = BatchFolder(path) if path and is_writer() else None
+    with folder.claimed(labels) if folder else contextlib.nullcontext():
         members, faults = drive(trainer, paths, in_hand, progress, callback)
-        if is_writing:
+        if folder:
             folder.write(labels, faults)
     runs = Runs(tuple(members), tuple(labels), dict(sorted(faults.items())), path)
     if len(faults) == len(runs):

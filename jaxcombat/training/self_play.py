@@ -57,9 +57,10 @@ class Pool(Mix):
         names = [n if names.count(n) == 1 else f"{n} {i + 1}" for i, n in enumerate(names)]
         names += [f"self at {num_envs * (delay + int(when)):,}" for when in self.born if when >= 0]
         shares = np.append(self.weights[:-1], self.weights[-1] * self.versions.weights)
-        points = self.outcomes @ score(np.array(ENDINGS))
-        ratings = lead(self.outcomes.sum(1) - points, points)
-        columns = {"share": shares, "win_rate": self.win_rates, "rating": ratings}
+        outcomes = np.asarray(self.outcomes)
+        points = outcomes @ score(np.array(ENDINGS))
+        ratings = lead(outcomes.sum(1) - points, points)
+        columns: dict[str, Any] = {"share": shares, "win_rate": self.win_rates, "rating": ratings}
         return {
             name: {column: float(values[index]) for column, values in columns.items()}
             for index, name in enumerate(names)
@@ -96,7 +97,7 @@ class SelfPlay(struct.PyTreeNode):
     ) -> tuple["SelfPlay", Env]:
         """The hook, and `env` with a vacant pool for controllers shaped like `controller`."""
         mix = env.opponent
-        mix = mix if isinstance(mix, Mix) else Mix((mix,), np.ones(1, np.float32))
+        mix = mix if isinstance(mix, Mix) else Mix((mix,), jnp.ones(1, jnp.float32))
         vacant = jax.tree.map(
             lambda leaf: jnp.zeros_like(leaf, shape=(size, *leaf.shape)), controller
         )
@@ -122,7 +123,9 @@ class SelfPlay(struct.PyTreeNode):
         present = jax.tree.leaves(self.agent.policy(learner))
         stacked = write_row(stacked, select(is_due, present, [a[slot] for a in stacked]), slot)
         pool = pool.with_versions(
-            stacked=pool.versions.stacked.replace(controller=structure.unflatten(stacked)),
+            stacked=pool.versions.stacked.replace(
+                controller=jax.tree.unflatten(structure, stacked)
+            ),
             count=jnp.minimum(iteration // self.every, size),
         )
         is_new = is_due & (jnp.arange(-len(self.odds), size) == slot)

@@ -72,7 +72,7 @@ def constrain(tree: Any, shardings: tuple) -> Any:
     """Inside a program."""
     if not shardings:
         return tree
-    return jax.lax.with_sharding_constraint(tree, jax.tree.structure(tree).unflatten(shardings))
+    return jax.lax.with_sharding_constraint(tree, _shaped_like(tree, shardings))
 
 
 def place(tree: Any, shardings: tuple) -> Any:
@@ -85,7 +85,11 @@ def place(tree: Any, shardings: tuple) -> Any:
             return jax.device_put(leaf, where)
         return jax.make_array_from_callback(leaf.shape, where, leaf.__getitem__)
 
-    return jax.tree.map(spread, tree, jax.tree.structure(tree).unflatten(shardings))
+    return jax.tree.map(spread, tree, _shaped_like(tree, shardings))
+
+
+def _shaped_like(tree: Any, leaves: tuple) -> Any:
+    return jax.tree.unflatten(jax.tree.structure(tree), leaves)
 
 
 def local(tree: Any) -> Any:
