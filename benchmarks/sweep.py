@@ -46,7 +46,7 @@ def parts(_):
     for name, change in changes.items():
         yield f"rollout, {name}", LARGE, *_flown(base.replace(**change), LARGE)
     exact = base.replace(deviations=jc.worst_case(law, exact=True))
-    yield "rollout, exact adversary", SMALL, *_flown(exact, SMALL)
+    yield "rollout, exact adversary", 2, *_flown(exact, 2)
 
 
 def actions(_):

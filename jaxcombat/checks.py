@@ -15,6 +15,11 @@ from jax.extend.core import subjaxprs
 Value = TypeVar("Value")
 
 
+def one_line(text: object) -> str:
+    """A user's label, with a space for each line break or other control character."""
+    return "".join(letter if letter.isprintable() else " " for letter in str(text))
+
+
 def require_known(kind: str, name: object, valid: Iterable[str]) -> None:
     """Refuse a name that is not among the valid ones, and offer the nearest."""
     valid = list(valid)

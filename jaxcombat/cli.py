@@ -76,8 +76,14 @@ def _given(options: Any) -> dict[str, Any]:
 
 def _load(name: str) -> Any:
     """From a folder, or else from the name of a shipped pilot."""
-    is_shipped = name in shipped.NAMES and not Path(name).is_dir()
-    return shipped.as_run(name) if is_shipped else jc.load(name)
+    if _is_folder(name):
+        return jc.load(name)
+    require_known("folder or shipped pilot", name, shipped.NAMES)
+    return shipped.as_run(name)
+
+
+def _is_folder(name: str) -> bool:
+    return bool(name) and Path(name).expanduser().is_dir()
 
 
 def _load_one(name: str) -> jc.Run:
@@ -91,13 +97,18 @@ def _pilot(name: str) -> Any:
     """A built-in pilot, a shipped one, or a run's policy."""
     if name in jc.pilots.PILOTS:
         return name
-    if not Path(name).expanduser().is_dir():
+    if not _is_folder(name):
         require_known("pilot or folder", name, [*jc.pilots.PILOTS, *shipped.NAMES])
     return _load_one(name).policy
 
 
-def _env(own: jc.Env, scenario: str | None, changes: Changes) -> jc.Env:
-    return (jc.make(scenario) if scenario else own).replace(**_given(changes))
+def _env(run: jc.Run, scenario: str | None, changes: Changes) -> jc.Env:
+    if "opponent" in run.absent and not (scenario or changes.opponent):
+        raise ValueError(
+            "The run's opponent was a trained policy or your own code, which a run does not "
+            "store. Name it again with --opponent, or choose a --scenario."
+        )
+    return (jc.make(scenario) if scenario else run.env).replace(**_given(changes))
 
 
 def _episode(policy: jc.Policy, env: jc.Env, seed: int) -> jc.Episode:
@@ -167,7 +178,7 @@ def evaluate(
     """
 
     def report_of(run: jc.Run) -> jc.Report:
-        return jc.evaluate(run.policy, _env(run.env, scenario, changes), episodes, seed)
+        return jc.evaluate(run.policy, _env(run, scenario, changes), episodes, seed)
 
     loaded = _load(run)
     is_batch = isinstance(loaded, jc.Runs)
@@ -217,7 +228,7 @@ def replay(
         scenario: another scenario than the one that it was trained in.
     """
     loaded = _load_one(run)
-    env = _env(loaded.env, scenario, changes)
+    env = _env(loaded, scenario, changes)
     episode, folder = _episode(loaded.policy, env, seed), Path(run).expanduser()
     default = folder / f"replay-{seed}.gif" if folder.is_dir() else Path(f"{run}-{seed}.gif")
     names = folder.absolute().name, changes.opponent or env.opponent.name

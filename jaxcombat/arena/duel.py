@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array
 
 from jaxcombat.fusion import OutermostJit, as_one_kernel, once
+from jaxcombat.sim.adversary import WorstCase
 from jaxcombat.sim.env import Env, State, Use
 from jaxcombat.sim.flight import Loads
 from jaxcombat.sim.numerics import select
@@ -38,6 +39,8 @@ def duel(env: Env, pilot: Pilot, rival: Pilot, keys: Array) -> np.ndarray:
     The environment's own opponent takes no part.
     """
     env = dataclasses.replace(env, opponent=_Relay(), name="duel", actions="controls")
+    if not isinstance(env.deviations, WorstCase):  # which alone makes outcomes depend on rewards
+        env = dataclasses.replace(env, reward=None)  # type: ignore[arg-type]
     is_own = np.repeat([True, False], len(keys))
     seats = jax.device_put([is_own, ~is_own])
     pilots = jax.device_put([pilot, rival])  # or NumPy weights would be copied at every step

@@ -12,7 +12,7 @@ import numpy as np
 from jaxcombat.arena.duel import duel
 from jaxcombat.arena.ratings import rate, score
 from jaxcombat.arena.statistics import Estimate
-from jaxcombat.checks import require_count
+from jaxcombat.checks import one_line, require_count
 from jaxcombat.sim.env import Env
 from jaxcombat.sim.parts import as_pilot
 from jaxcombat.sim.pilots import Pilot
@@ -83,7 +83,7 @@ class Tournament:
     def __repr__(self) -> str:
         (rating, low, high), rates = self._estimate, self.rates
         order = np.argsort(-rating, kind="stable")
-        names = [name if name.isprintable() else repr(name) for name in self.names]
+        names = list(map(one_line, self.names))
         width = max(map(len, ["pilot", *names]))
         places = "".join(f"{place + 1:>5}" for place in range(len(order)))
         totals = {

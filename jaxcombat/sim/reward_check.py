@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcombat.checks import require_range, require_scalar
+from jaxcombat.checks import one_line, require_range, require_scalar
 from jaxcombat.sim.env import Env
 from jaxcombat.sim.fight import Transition
 from jaxcombat.sim.observations import Observation
@@ -88,7 +88,7 @@ class RewardCheck:
 
         def row(name: str, *cells: Any) -> str:
             cells = tuple(cell if isinstance(cell, str) else f"{cell:.4g}" for cell in cells)
-            return f"{name:<{width}}" + "".join(f"{cell:>12}" for cell in cells)
+            return f"{one_line(name):<{width}}" + "".join(f"{cell:>12}" for cell in cells)
 
         lines = [
             "The reward passed." if self.passed else "The reward FAILED.",

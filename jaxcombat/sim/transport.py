@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxcombat.fusion import once
 from jaxcombat.sim.deviations import SCALE, as_samples, checked_scale
 from jaxcombat.sim.flight import Aircraft, Number
 from jaxcombat.sim.numerics import select
@@ -42,23 +43,29 @@ def worst_law(values: Array, cost: Array, weights: Array, radius: Number) -> Arr
     two such plans bracket the budget, and mix them so as to spend it exactly.
     """
 
-    def spent(plan: Array) -> Array:
-        return jnp.sum(weights * jnp.take_along_axis(cost, plan[:, None], 1)[:, 0])
+    def costs_of_best(price: Array) -> Array:
+        """`cost` where a candidate is the best for a sample, and infinity elsewhere."""
+        total = once(values + price * cost)
+        return jnp.where(total <= total.min(1, keepdims=True), cost, jnp.inf)
+
+    def spent(price: Array) -> Array:
+        # Two minima, since they vectorise and one `argmin` does not.
+        return jnp.sum(weights * costs_of_best(price).min(1))
 
     def halve(_: Array, bracket: tuple) -> tuple:
-        bold, thrifty = bracket
-        price = (bold[0] + thrifty[0]) / 2
-        middle = price, jnp.argmin(values + price * cost, axis=1)
-        return select(spent(middle[1]) > radius, (middle, thrifty), (bold, middle))
+        low, high = bracket
+        middle = (low + high) / 2
+        return select(spent(middle) > radius, (middle, high), (low, middle))
 
     # At this price, spending the budget would cost more than any move can gain.
     ceiling = 2 * jnp.ptp(values) / jnp.maximum(radius, 1e-9)
-    to_worst, stay = jnp.full(len(cost), jnp.argmin(values)), jnp.argmin(cost, axis=1)
-    bracket = (jnp.zeros_like(ceiling), to_worst), (ceiling, stay)
     rounds = jnp.finfo(ceiling.dtype).nmant + 5
-    (_, bold), (_, thrifty) = jax.lax.fori_loop(0, rounds, halve, bracket)
+    prices = jax.lax.fori_loop(0, rounds, halve, (jnp.zeros_like(ceiling), ceiling))
+    plans = jax.vmap(costs_of_best)(jnp.stack(prices))
+    bold, thrifty = jnp.argmin(plans, 2)
+    most, least = jnp.sum(weights * plans.min(2), 1)
 
-    extra, left = spent(bold) - spent(thrifty), radius - spent(thrifty)
+    extra, left = most - least, jnp.maximum(radius - least, 0)
     share = jnp.where(extra > left, left / jnp.maximum(extra, 1e-30), 1.0)
     chances = jnp.zeros_like(values).at[bold].add(share * weights)
     return chances.at[thrifty].add((1 - share) * weights)

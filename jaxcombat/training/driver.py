@@ -3,9 +3,9 @@
 import contextlib
 import dataclasses
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -18,6 +18,8 @@ from jaxcombat.training.plan import Plan
 from jaxcombat.training.progress import Progress
 from jaxcombat.training.run import Callback, Run, read_whole, store
 from jaxcombat.training.trainer import Trainer
+
+Faults = dict[int, str]  # what stopped a member, by its index
 
 
 class TrainingDiverged(FloatingPointError):
@@ -33,6 +35,14 @@ def is_writer() -> bool:
     return jax.process_index() == 0
 
 
+class Caller(NamedTuple):
+    """What differs between a run by itself and a batch."""
+
+    result: Callable[[list[Run], Faults], Any]  # what the user is handed
+    on_row: Callable[[int, Row], object]  # gets the member and its row
+    on_stored: Callable[[Faults], None] = lambda _: None
+
+
 def drive_one(
     plan: Plan,
     path: Path | None,
@@ -43,7 +53,8 @@ def drive_one(
 ) -> Run:
     trainer = Trainer([plan], devices)
     trainer.check()
-    (run,), faults = drive(trainer, [path], [in_hand], progress, callback)
+    caller = Caller(lambda runs, _: runs[0], lambda _, row: callback and callback(row))
+    (run,), faults = drive(trainer, [path], [in_hand], progress, caller)
     if faults:
         raise TrainingDiverged(faults[0], run)
     return run
@@ -54,19 +65,20 @@ def drive(
     paths: Sequence[Path | None],
     in_hand: Sequence[Run | None],
     progress: bool,
-    callback: Callback | None,
-) -> tuple[list[Run], dict[int, str]]:
+    caller: Caller,
+) -> tuple[list[Run], Faults]:
     """Each member's run at its end, and what stopped those that diverged."""
+    members = list(zip(trainer.plans, paths, in_hand, strict=True))
     with contextlib.ExitStack() as locks:
-        runs = [
-            _open(plan, trainer, path, run, locks)
-            for plan, path, run in zip(trainer.plans, paths, in_hand, strict=True)
-        ]
+        # No folder changes until all have passed.
+        for write in [_claim(*member, locks) for member in members]:
+            write()
+        runs = [_open(*member, trainer) for member in members]
         ready: Any = _started(trainer, runs, paths) if None in runs else runs
         if jax.process_count() > 1:
             message = "The processes found different runs. Give `out` a folder that all can read."
             multihost_utils.assert_equal(np.array([run.iteration for run in ready]), message)
-        return ready, _fly(trainer, ready, progress and is_writer(), callback)
+        return ready, _fly(trainer, ready, progress and is_writer(), caller)
 
 
 def _started(trainer: Trainer, runs: list[Run | None], paths: Sequence[Path | None]) -> list[Run]:
@@ -78,18 +90,22 @@ def _started(trainer: Trainer, runs: list[Run | None], paths: Sequence[Path | No
     ]
 
 
-def _open(
-    plan: Plan, trainer: Trainer, path: Path | None, run: Run | None, locks: contextlib.ExitStack
-) -> Run | None:
+def _claim(
+    plan: Plan, path: Path | None, run: Run | None, locks: contextlib.ExitStack
+) -> Callable[[], None]:
+    if path and run and run.checkpoint is None and not Folder(path).has(CHECKPOINT):
+        raise FileNotFoundError(f"{path} holds no checkpoint to resume from.")
+    if path is None or not is_writer():
+        return lambda: None
+    locks.enter_context(Folder(path).locked())
+    return storage.claim(Folder(path), plan)
+
+
+def _open(plan: Plan, path: Path | None, run: Run | None, trainer: Trainer) -> Run | None:
     """The run in a folder as of its checkpoint, or the one in hand if that is further."""
     if path is None:
         return run and dataclasses.replace(run, plan=plan)
     folder = Folder(path)
-    if run is not None and run.checkpoint is None and not folder.has(CHECKPOINT):
-        raise FileNotFoundError(f"{path} holds no checkpoint to resume from.")
-    if is_writer():
-        locks.enter_context(folder.locked())
-        storage.claim(folder, plan)
     if folder.has(CHECKPOINT):
         stored = read_whole(folder, plan, trainer.shapes)
         is_ahead = run is not None and run.checkpoint is not None and run.steps > stored.steps
@@ -99,11 +115,9 @@ def _open(
     return run and dataclasses.replace(run, plan=plan)
 
 
-def _fly(
-    trainer: Trainer, runs: list[Run], progress: bool, callback: Callback | None
-) -> dict[int, str]:
+def _fly(trainer: Trainer, runs: list[Run], progress: bool, caller: Caller) -> Faults:
     """Train to the end. Each of `runs` only ever becomes a later good one, so any exit can save."""
-    faults: dict[int, str] = {}
+    faults: Faults = {}
     saved = time.monotonic()
     began = [saved - (run.metrics[-1]["seconds"] if run.metrics else 0.0) for run in runs]
 
@@ -129,16 +143,16 @@ def _fly(
                         runs[member] = _extended(runs[member], *result, began[member])
                         rows[member] = runs[member].metrics[-1]
                 bar.show(list(rows.values()))
-                for member, row in rows.items() if callback and is_writer() else ():
-                    callback(row | {"member": member} if len(runs) > 1 else row)  # type: ignore[misc]
+                for member, row in rows.items() if is_writer() else ():
+                    caller.on_row(member, row)
                 if time.monotonic() - saved >= runs[0].plan.schedule.checkpoint_seconds:
-                    _store_all(runs)
+                    _store_all(runs, faults, caller)
                     saved = time.monotonic()
     except KeyboardInterrupt:
         steps = max(run.steps for run in runs)
         Progress.note(f"Interrupted. This is the run so far, at {steps:,} steps.")
     finally:
-        _store_despite_ctrl_c(runs)
+        _store_despite_ctrl_c(runs, faults, caller)
     return faults
 
 
@@ -151,18 +165,20 @@ def _extended(run: Run, checkpoint: Any, row: Row, began: float) -> Run:
     return Run.at(run.plan, checkpoint, [*run.metrics, row], run.path)
 
 
-def _store_all(runs: list[Run]) -> None:
-    for run in runs if is_writer() else ():
-        store(run)
+def _store_all(runs: list[Run], faults: Faults, caller: Caller) -> None:
+    if is_writer():
+        for run in runs:
+            store(run)
+        caller.on_stored(faults)
 
 
-def _store_despite_ctrl_c(runs: list[Run]) -> None:
+def _store_despite_ctrl_c(runs: list[Run], faults: Faults, caller: Caller) -> None:
     while True:
         try:
-            return _store_all(runs)
+            return _store_all(runs, faults, caller)
         except KeyboardInterrupt:
             Progress.note("Saving the run first.")
         except OSError as error:  # such as a full disk
-            error.run = runs[0] if len(runs) == 1 else runs  # type: ignore[attr-defined]
+            error.run = caller.result(runs, faults)  # type: ignore[attr-defined]
             error.add_note("This error's `run` is the run so far: `run.save` it elsewhere.")
             raise

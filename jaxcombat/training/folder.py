@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import os
+import shutil
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -122,6 +123,20 @@ class BatchFolder(_Files):
 
     def write(self, labels: Sequence[str], diverged: dict[int, str]) -> None:
         self._write_index({"labels": labels, "diverged": diverged})
+
+    @contextlib.contextmanager
+    def filled_or_left_vacant(self) -> Iterator[None]:
+        """Hold a vacant folder. If writing to it fails, what was written is taken away again."""
+        with self.locked():
+            if self.is_batch:
+                raise FileExistsError(f"{self.path} already holds runs. Choose a new folder.")
+            try:
+                yield
+            except BaseException:
+                for member in self.path.glob("member-*"):
+                    shutil.rmtree(member)
+                (self.path / self.index).unlink(missing_ok=True)
+                raise
 
     @contextlib.contextmanager
     def claimed(self, labels: Sequence[str]) -> Iterator[None]:

@@ -96,10 +96,13 @@ class Run:
         """Write the run to a new or empty folder. Returns the run that lives there."""
         folder, plan = Folder.at(path), self.extended(None)
         run = self if self.checkpoint is not None else self.whole(Trainer([plan]).shapes)
+        if run.steps > self.steps:  # its folder has been trained further since it was loaded
+            plan = self.extended(max(run.steps, plan.schedule.steps))
+            run = dataclasses.replace(run, plan=plan)
         with folder.locked():
             if folder.has(CHECKPOINT):
                 raise FileExistsError(f"{folder.path} already holds a run. Choose a new folder.")
-            storage.claim(folder, plan)
+            storage.claim(folder, plan)()
             folder.write_metrics(run.metrics)
             run = dataclasses.replace(run, path=folder.path)
             store(run)

@@ -13,7 +13,7 @@ from jaxcombat.arena.evaluation import evaluate
 from jaxcombat.arena.report import Report
 from jaxcombat.arena.statistics import Estimate, estimate
 from jaxcombat.sim.env import Env
-from jaxcombat.training.driver import TrainingDiverged, drive, is_writer
+from jaxcombat.training.driver import Caller, TrainingDiverged, drive, is_writer
 from jaxcombat.training.folder import BatchFolder
 from jaxcombat.training.metrics import as_columns
 from jaxcombat.training.plan import Plan
@@ -127,11 +127,9 @@ class Runs(Sequence[Run]):
     def save(self, path: Place) -> "Runs":
         """Write the batch to a new or empty folder. Returns the batch that lives there."""
         folder = BatchFolder.at(path)
-        if folder.is_batch:
-            raise FileExistsError(f"{folder.path} already holds runs. Choose a new folder.")
         for run in self:
             run.extended(None)  # which raises if it lacks a user's code
-        with folder.locked():
+        with folder.filled_or_left_vacant():
             folder.write(self.labels, self.diverged)
             members = tuple(run.save(folder.member(index)) for index, run in enumerate(self))
         return dataclasses.replace(self, members=members, path=folder.path)
@@ -165,11 +163,14 @@ def drive_all(
     trainer.check()
     paths = [BatchFolder(path).member(index) if path else None for index in range(len(plans))]
     folder = BatchFolder(path) if path and is_writer() else None
+    caller = Caller(
+        lambda runs, faults: Runs(tuple(runs), tuple(labels), dict(sorted(faults.items())), path),
+        lambda member, row: callback and callback(row | {"member": member}),
+        lambda faults: folder.write(labels, faults) if folder else None,
+    )
     with folder.claimed(labels) if folder else contextlib.nullcontext():
-        members, faults = drive(trainer, paths, in_hand, progress, callback)
-        if folder:
-            folder.write(labels, faults)
-    runs = Runs(tuple(members), tuple(labels), dict(sorted(faults.items())), path)
+        members, faults = drive(trainer, paths, in_hand, progress, caller)
+    runs = caller.result(members, faults)
     if len(faults) == len(runs):
         raise TrainingDiverged(f"Every member diverged. The first: {faults[0]}", runs)
     for index, fault in runs.diverged.items():

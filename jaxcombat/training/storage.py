@@ -3,6 +3,7 @@
 import dataclasses
 import platform
 import warnings
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
 
@@ -44,8 +45,8 @@ def _parts(settings: dict[str, Any]) -> dict[str, Any]:
     return {**settings["env"], "agent": settings["agent"], "hook": settings["hook"]}
 
 
-def claim(folder: Folder, plan: Plan) -> None:
-    """Make a locked folder this plan's, unless it holds another run."""
+def claim(folder: Folder, plan: Plan) -> Callable[[], None]:
+    """Refuse a locked folder that holds another run. The result, called, makes it this plan's."""
     settings, arrays = describe(plan)
     for name, part in _parts(settings).items():
         if user_code(part):
@@ -57,9 +58,13 @@ def claim(folder: Folder, plan: Plan) -> None:
             raise FileExistsError(f"{folder.path} holds a policy but no checkpoint to resume from.")
         steps = max(stored["schedule"]["steps"], plan.schedule.steps)
         settings = stored | {"schedule": settings["schedule"] | {"steps": steps}}
-    folder.write_settings(settings)
-    if not folder.has(ARRAYS):
-        folder.write_arrays(ARRAYS, arrays)
+
+    def write() -> None:
+        folder.write_settings(settings)
+        if not folder.has(ARRAYS):
+            folder.write_arrays(ARRAYS, arrays)
+
+    return write
 
 
 def _require_same(folder: Folder, stored: dict, wanted: dict, arrays: Arrays) -> None:

@@ -11,10 +11,12 @@ from jaxcombat.training.plan import SCHEDULE_SETTINGS, Plan, make_plan
 from jaxcombat.training.presets import learner_from
 
 MAX_MEMBERS = 4096
+_OF_DEFAULT_OPTIMISER = ("learning_rate", "max_gradient_norm")
 
 
 def _is_many(value: Any) -> bool:
-    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
+    # By exact type, since an optax optimiser is a named tuple.
+    return type(value) in (list, tuple, range) or getattr(value, "ndim", 0) > 0
 
 
 def swept(agent: Any, env: Any, seed: Any, settings: dict[str, Any]) -> dict[str, Any]:
@@ -28,6 +30,8 @@ def make_plans(
     agent: Any, env: Any, seed: Any, settings: dict[str, Any]
 ) -> tuple[list[Plan], list[str]]:
     """The members' plans, and labels that are equal where only the seed differs."""
+    if isinstance(seed, jax.Array) and (seed.dtype, seed.shape) == (np.uint32, (2,)):
+        raise TypeError("seed is a whole number or a list of them, not a JAX key.")
     given = {"seed": seed, "env": env} | settings
     values, places = _broadcast(swept(agent, env, seed, settings))
     names = [name for name in values if name != "seed"]
@@ -94,11 +98,14 @@ def _require_alike(plans: list[Plan], names: list[str]) -> None:
     if any(form(plan.env) != form(first.env) for plan in plans):
         raise ValueError(
             "The environments of a batch may differ only in numbers, as `env.replace(range=900)` "
-            "or a reward's weights do. Train the others in calls of their own."
+            "or a reward's weights do. Write those as floats, 1.0 and not 1. Train other "
+            "environments in calls of their own."
         )
     paths = jax.tree.leaves_with_path(first.agent)
     leaves = {getattr(path[0], "name", None) for path, _ in paths if path}
     for name in names:
+        if name in _OF_DEFAULT_OPTIMISER and getattr(first.agent, "optimizer", None):
+            raise ValueError(f"{name} has no effect beside your own optimizer, so cannot be swept.")
         if name != "env" and (name in SCHEDULE_SETTINGS or name not in leaves):
             own = dataclasses.is_dataclass(first.agent) and not leaves
             hint = " Make your agent a flax.struct.PyTreeNode to sweep its numbers." * own

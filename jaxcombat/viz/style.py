@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jaxcombat.checks import one_line
 from jaxcombat.sim.records import Episode
 
 SIDES = ("own", "opponent")
@@ -11,11 +12,6 @@ COLOURS = {"own": "#1f77b4", "opponent": "#d62728"}
 LOCK = "#f0a000"
 
 Names = Sequence[str]  # own's, then the opponent's
-
-
-def one_line(text: object) -> str:
-    """A label with a space for each line break or other control character."""
-    return "".join(letter if letter.isprintable() else " " for letter in str(text))
 
 
 def literal(text: object) -> str:

@@ -6,13 +6,17 @@ import json
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pandas as pd
 import pytest
 import scipy.stats
 from flax import struct
 
 import jaxcombat as jc
-from tests.training.helpers import assert_close, assert_identical, short, timeless, train
+from jaxcombat.training.folder import Folder
+from jaxcombat.training.programs import Programs
+from jaxcombat.training.sweep import make_plans, swept
+from tests.training.helpers import assert_close, assert_identical, contents, short, timeless, train
 
 SEEDS, RATES = [0, 1, 2], [1e-3, 1e-3, 5e-3]
 
@@ -37,8 +41,6 @@ def test_a_member_matches_the_same_seed_trained_alone(runs):
 
 
 def test_counters_are_not_batched():
-    from jaxcombat.training.programs import Programs
-    from jaxcombat.training.sweep import make_plans
 
     programs = Programs(make_plans("td3", short(), [0, 1], {"num_envs": 8})[0])
     state = programs.trace_chunk().out_info[0]
@@ -165,3 +167,42 @@ def test_bad_batches_are_refused_before_anything_is_written(settings, message, t
 def test_a_learner_that_is_no_pytree_is_told_how_to_become_one():
     with pytest.raises(ValueError, match="PyTreeNode"):
         jc.train(Plain(), short(), pull=[0.1, 0.2])
+
+
+def test_an_optimiser_is_one_value_and_leaves_no_rate_to_sweep():
+    assert swept("ppo", short(), 0, {"optimizer": optax.adam(1e-3)}) == {}
+    with pytest.raises(ValueError, match="no effect beside your own optimizer"):
+        batch(optimizer=optax.adam(1e-3))
+
+
+def test_a_key_is_not_taken_for_two_seeds():
+    with pytest.raises(TypeError, match="not a JAX key"):
+        train(seed=jax.random.PRNGKey(42))
+
+
+def test_a_refused_call_changes_no_member(runs):
+    before = [contents(run.path) for run in runs]
+    with pytest.raises(FileExistsError, match="seed was 2"):
+        batch(seed=[0, 1, 9], steps=6400, out=runs.path)
+    assert [contents(run.path) for run in runs] == before
+
+
+def test_new_members_outlive_a_crash(runs, tmp_path):
+    dataclasses.replace(runs, members=runs[:2], labels=runs.labels[:2]).save(tmp_path)
+    with pytest.raises(ZeroDivisionError):
+        batch(out=tmp_path, callback=lambda row: 1 / 0)
+    assert [run.steps for run in jc.load(tmp_path)] == [320, 320, 160]
+
+
+def test_a_batch_is_rescued_from_a_full_disk(monkeypatch, tmp_path):
+    def full(*_):
+        raise OSError(28, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Folder, "write_tree", full)
+        with pytest.raises(OSError, match="No space") as caught:
+            batch(out=tmp_path / "first")
+        with pytest.raises(OSError, match="No space"):
+            caught.value.run.save(tmp_path / "second")
+    caught.value.run.save(tmp_path / "second")
+    assert [run.steps for run in jc.load(tmp_path / "second")] == [320] * 3
