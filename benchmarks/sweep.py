@@ -113,22 +113,20 @@ def scaling(_):
 
 
 def adapters(_):
-    def loop(step, action):
-        return lambda: [step(action) for _ in range(STEPS)][-1]
+    def loop(game, action):
+        return lambda: [game.reset(seed=0), *(game.step(action) for _ in range(STEPS))][-1]
 
-    # No episode ends within these steps, so none of the adapters needs a reset.
-    env, action = jc.make("circle-v0", range=1.0, episode_steps=2**26), np.float32([0, 0, 0.3])
+    # No episode ends within these steps.
+    env, action = jc.make("circle-v0", range=1.0), np.float32([0, 0, 0.3])
     game, duel = jc.adapters.GymnasiumEnv(env), jc.adapters.PettingZooEnv(env)
-    game.reset(seed=0), duel.reset(seed=0)
-    yield "Gymnasium", 1, loop(game.step, action), STEPS
-    yield "PettingZoo", 1, loop(duel.step, dict.fromkeys(duel.agents, action)), STEPS
+    yield "Gymnasium", 1, loop(game, action), STEPS
+    yield "PettingZoo", 1, loop(duel, dict.fromkeys(duel.agents, action)), STEPS
     for count in (SMALL, LARGE):
         games = jc.adapters.GymnasiumVectorEnv(env, count)
-        games.reset(seed=0)
         yield (
             "Gymnasium, vector",
             count,
-            loop(games.step, np.tile(action, (count, 1))),
+            loop(games, np.tile(action, (count, 1))),
             count * STEPS,
         )
     pure = jc.adapters.GymnaxEnv(env)
