@@ -116,11 +116,11 @@ def adapters(_):
     def loop(game, action):
         return lambda: [game.reset(seed=0), *(game.step(action) for _ in range(STEPS))][-1]
 
-    # No episode ends within these steps.
-    env, action = jc.make("circle-v0", range=1.0), np.float32([0, 0, 0.3])
+    # No episode ends within these steps of a gentle climb.
+    env, action = jc.make("circle-v0", range=1.0), np.float32([1, 0, 0.15])
     game, duel = jc.adapters.GymnasiumEnv(env), jc.adapters.PettingZooEnv(env)
     yield "Gymnasium", 1, loop(game, action), STEPS
-    yield "PettingZoo", 1, loop(duel, dict.fromkeys(duel.agents, action)), STEPS
+    yield "PettingZoo", 1, loop(duel, dict.fromkeys(duel.possible_agents, action)), STEPS
     for count in (SMALL, LARGE):
         games = jc.adapters.GymnasiumVectorEnv(env, count)
         yield (
