@@ -142,7 +142,7 @@ def train(
     """
     out = out or Path("runs", f"{learner}-{scenario}-{seed}" + f"x{seeds}" * (seeds is not None))
     env = jc.make(scenario, **_given(changes))
-    settings = _given(loop) | _given(learning)
+    settings: dict[str, Any] = _given(loop) | _given(learning)
     settings |= {"out": out, "preset": preset, "devices": devices}
     run = jc.train(learner, env, seed if seeds is None else range(seed, seed + seeds), **settings)
     if not run.finished:

@@ -14,9 +14,10 @@ from jax.sharding import Mesh, PartitionSpec
 from jaxcombat.fusion import PROGRAMS_KEPT, OutermostJit, as_one_kernel
 
 # A step works on about 120 arrays. At this length they stay within one core's cache.
-MAX_BLOCK = 2048
+BLOCK = 512
 # Shorter arrays are faster still, but not worth a call from Python each.
 TILE = 256
+TILED_BLOCK = 8 * TILE
 # Below this, a thread costs more than it saves.
 MIN_BLOCK = 128
 
@@ -40,7 +41,9 @@ def _cores() -> int:
     return os.cpu_count() or 1
 
 
-def in_blocks(function: Callable, shared: Any, fights: Any, axes: Any = 0, **static: Any) -> Any:
+def in_blocks(
+    function: Callable, shared: Any, fights: Any, axes: Any = 0, block: int = BLOCK, **static: Any
+) -> Any:
     """Compile and run `function(shared, fights, **static)`.
 
     The first axis of each array in `fights` counts the fights. `axes` says where that axis is
@@ -53,7 +56,7 @@ def in_blocks(function: Callable, shared: Any, fights: Any, axes: Any = 0, **sta
     count, cores = len(jax.tree.leaves(fights)[0]), _cores()
     if len(devices := jax.local_devices()) > 1 and count >= MIN_BLOCK * len(devices):
         return _on_devices(function, shared, fights, axes, static)
-    blocks = min(cores * math.ceil(count / (cores * MAX_BLOCK)), count // MIN_BLOCK)
+    blocks = min(cores * math.ceil(count / (cores * block)), count // MIN_BLOCK)
     if blocks <= 1 or jax.default_backend() != "cpu":
         return program(fights)
     return _on_threads(program, fights, axes, count, math.ceil(count / blocks))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcombat.checks import require_count, require_memory, size_in_bytes
-from jaxcombat.sim.batches import in_blocks, in_tiles
+from jaxcombat.sim.batches import BLOCK, TILED_BLOCK, in_blocks, in_tiles
 from jaxcombat.sim.env import Env, State, TimeStep, Use
 from jaxcombat.sim.fight import Transition
 from jaxcombat.sim.numerics import select
@@ -45,8 +45,9 @@ def rollout(
     pilot = as_own_pilot(pilot, env)
     require_room(env, num_envs, num_steps if record else 0)
     keys = split(key, num_envs)
-    static = {"num_steps": num_steps, "record": record}
-    totals, last, steps = in_blocks(_rollout, (env, pilot), keys, axes=(0, 0, 1), **static)
+    static: dict[str, Any] = {"num_steps": num_steps, "record": record}
+    block = BLOCK if record else TILED_BLOCK
+    totals, last, steps = in_blocks(_rollout, (env, pilot), keys, (0, 0, 1), block, **static)
     return Fights(env, keys, totals, last, steps)
 
 
