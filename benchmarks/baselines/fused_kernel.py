@@ -1,6 +1,7 @@
 """One fused GPU kernel (Pallas), in which a thread keeps its fight in registers for all its steps.
 
-Off a GPU it runs in Pallas's interpreter, which is only good for checking it.
+On a GPU it needs jax below 0.12, for Triton. Elsewhere it runs in Pallas's interpreter, which is
+only good for checking it.
 """
 
 import functools
@@ -10,7 +11,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import pallas
-from jax.experimental.pallas import triton
 
 from benchmarks.baselines import equal_rows
 
@@ -164,6 +164,12 @@ def _kernel(seeds, rows, scale, *outputs, num_steps):
         output[...] = result
 
 
+def _for_triton():
+    from jax.experimental.pallas import triton
+
+    return triton.CompilerParams(num_warps=BLOCK // 32)
+
+
 @jax.jit(static_argnames=("num_steps", "interpret"))
 def launch(seeds, rows, scale, num_steps, interpret):
     block, whole = pallas.BlockSpec((BLOCK,), lambda index: (index,)), pallas.BlockSpec()
@@ -174,7 +180,7 @@ def launch(seeds, rows, scale, num_steps, interpret):
         grid=(len(seeds) // BLOCK,),
         in_specs=[block, whole, whole],
         out_specs=[block] * len(types),
-        compiler_params=triton.CompilerParams(num_warps=BLOCK // 32),
+        compiler_params=None if interpret else _for_triton(),
         interpret=interpret,
     )(seeds, rows, scale)
     return total, jnp.stack(others[:6], 1), jnp.stack(others[6:], 1)

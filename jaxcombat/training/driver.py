@@ -74,11 +74,18 @@ def drive(
         for write in [_claim(*member, locks) for member in members]:
             write()
         runs = [_open(*member, trainer) for member in members]
+        _meet([run.iteration if run else -1 for run in runs])
         ready: Any = _started(trainer, runs, paths) if None in runs else runs
-        if jax.process_count() > 1:
-            message = "The processes found different runs. Give `out` a folder that all can read."
-            multihost_utils.assert_equal(np.array([run.iteration for run in ready]), message)
-        return ready, _fly(trainer, ready, progress and is_writer(), caller)
+        faults = _fly(trainer, ready, progress and is_writer(), caller)
+        _meet([])  # so that none goes on to read the folder before the first has written it
+        return ready, faults
+
+
+def _meet(iterations: list[int]) -> None:
+    """Wait for the other processes, which must have found the same runs."""
+    if jax.process_count() > 1:
+        message = "The processes found different runs. Give `out` a folder that all can read."
+        multihost_utils.assert_equal(np.array([0, *iterations]), message)
 
 
 def _started(trainer: Trainer, runs: list[Run | None], paths: Sequence[Path | None]) -> list[Run]:

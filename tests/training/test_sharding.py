@@ -28,13 +28,16 @@ numpy.save(sys.argv[2], fights.reward)
 """
 
 _AS_ONE_OF_TWO_PROCESSES = """
-import sys, jax
+import sys, time, jax
 address, index, out = sys.argv[1:]
 jax.distributed.initialize(address, 2, int(index), coordinator_bind_address=address)
 from jaxcombat.training.folder import Folder
 from tests.training.helpers import train
 if index == "1":
     Folder._writing = Folder.append_metrics = None  # so that any write fails
+else:  # a slow disk, for which the other must wait
+    write = Folder.write_tree
+    Folder.write_tree = lambda *arguments: (time.sleep(0.5), write(*arguments))
 train(steps=160, out=out)
 run = train(steps=320, out=out)
 print(jax.device_count(), repr(run.metrics[-1]["return"]))
@@ -49,7 +52,7 @@ def start(program, devices, *arguments):
 
 def finish(*processes):
     try:
-        outputs = [process.communicate(timeout=400)[0] for process in processes]
+        outputs = [process.communicate(timeout=200)[0] for process in processes]
     finally:
         for process in processes:
             process.kill()
