@@ -31,7 +31,7 @@ Part = Literal["updates", "cold", "warm"]
 
 RUNS = FOLDER / "runs.jsonl"
 REHEARSAL_SEED = 99
-STEADY_SECONDS = 2.0
+SETTLING_SECONDS, STEADY_SECONDS = 2.5, 2.5  # the first updates still meet some compilation
 
 
 class Task(NamedTuple):
@@ -45,11 +45,13 @@ class Task(NamedTuple):
 
 
 def updates_per_second(job):
-    # The first two looks may still hold some compilation.
-    def is_over(looks):
-        return len(looks) > 3 and looks[-1]["seconds"] - looks[2]["seconds"] >= STEADY_SECONDS
+    def steady(looks):
+        return [look for look in looks if look["seconds"] > looks[0]["seconds"] + SETTLING_SECONDS]
 
-    _, _, first, *_, last = race(job, is_over, judged=False)
+    def is_over(looks):
+        return looks[-1]["seconds"] > looks[0]["seconds"] + SETTLING_SECONDS + STEADY_SECONDS
+
+    first, *_, last = steady(race(job, is_over, judged=False))
     return (last["updates"] - first["updates"]) / (last["seconds"] - first["seconds"])
 
 

@@ -102,6 +102,7 @@ def fused_rollout(law):
 
 
 def test_the_fused_kernel_lowers_to_one_call_for_a_gpu():
+    pytest.importorskip("jax.experimental.pallas.triton", reason="jax 0.12 has no Triton backend")
     inputs = fused_kernel.inputs(0, deviation_law(circle()), FIGHTS)
     traced = fused_kernel.launch.trace(*inputs, num_steps=400, interpret=False)
     assert traced.lower(lowering_platforms=("cuda",)).as_text().count("custom_call") == 1
