@@ -10,8 +10,8 @@ from benchmarks import ace
 from benchmarks.common import RESULTS, publish
 from benchmarks.styles import STYLES
 from jaxcombat import cli
+from jaxcombat.store.folder import Folder
 from jaxcombat.training import shipped
-from jaxcombat.training.folder import Folder
 
 RECIPES = {
     "straight-v0": "ppo straight-v0",

@@ -10,9 +10,9 @@ import tyro
 
 import jaxcombat as jc
 from benchmarks.common import publish
-from jaxcombat.fusion import once
-from jaxcombat.sim.numerics import select
-from jaxcombat.streams import Stream
+from jaxcombat._xla.hints import once
+from jaxcombat._xla.numerics import select
+from jaxcombat._xla.streams import Stream
 
 NUM_STEPS = 1000
 EXTREMES = (0.0, 1e-38, math.pi / 2, math.pi, 8.0, 1e6, 3e38)

@@ -3,31 +3,31 @@
 import importlib
 from typing import Any
 
-from jaxcombat import agents, rewards
+from jaxcombat import agents, pilots, rewards
 from jaxcombat.arena.evaluation import evaluate
 from jaxcombat.arena.report import Report
 from jaxcombat.arena.tournament import Tournament, tournament
 from jaxcombat.ekf import ekf
-from jaxcombat.sim import observations, pilots, starts
-from jaxcombat.sim.actions import Manoeuvre
-from jaxcombat.sim.adversary import worst_case
-from jaxcombat.sim.deviations import Deviations
-from jaxcombat.sim.env import Env, State, TimeStep
-from jaxcombat.sim.fight import Fight, Transition
-from jaxcombat.sim.flight import Aircraft, Airframe, Controls, Loads, Physics, RandomAirframe
-from jaxcombat.sim.flight_log import deviations_from_log
-from jaxcombat.sim.pilots import Policy
-from jaxcombat.sim.records import Episode, Fights
-from jaxcombat.sim.rollout import rollout
-from jaxcombat.sim.rules import Outcome, Rule
-from jaxcombat.sim.scenarios import SCENARIOS, make
-from jaxcombat.sim.sensor import Sensor
-from jaxcombat.sim.transport import wasserstein
+from jaxcombat.env.env import Env, State, TimeStep
+from jaxcombat.env.records import Episode, Fights
+from jaxcombat.env.rollout import rollout
+from jaxcombat.env.scenarios import SCENARIOS, make
+from jaxcombat.game.fight import Fight, Transition
+from jaxcombat.game.flight import Aircraft, Airframe, Controls, Loads, Physics, RandomAirframe
+from jaxcombat.game.rules import Outcome, Rule
+from jaxcombat.parts import observations, starts
+from jaxcombat.parts.actions import Manoeuvre
+from jaxcombat.pilots import Policy
 from jaxcombat.training.api import load, train
 from jaxcombat.training.driver import TrainingDiverged
 from jaxcombat.training.run import Run
 from jaxcombat.training.runs import Runs
 from jaxcombat.training.shipped import pretrained
+from jaxcombat.uncertainty.adversary import worst_case
+from jaxcombat.uncertainty.deviations import Deviations
+from jaxcombat.uncertainty.flight_log import deviations_from_log
+from jaxcombat.uncertainty.sensor import Sensor
+from jaxcombat.uncertainty.transport import wasserstein
 from jaxcombat.version import VERSION
 
 __version__ = VERSION

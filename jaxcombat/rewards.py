@@ -1,8 +1,8 @@
 """`jc.rewards`: the built-in rewards, ways to combine rewards, and a check for your own."""
 
-from jaxcombat.sim.reward_check import Finding, RewardCheck, check
-from jaxcombat.sim.reward_terms import add, shaping, weighted
-from jaxcombat.sim.rewards import (
+from jaxcombat.arena.reward_check import Finding, RewardCheck, check
+from jaxcombat.parts.reward_terms import add, shaping, weighted
+from jaxcombat.parts.rewards import (
     DEFEAT_VALUE,
     REWARDS,
     WIN_VALUE,

@@ -11,8 +11,8 @@ import pytest
 import jaxcombat as jc
 from benchmarks.baselines import fused_kernel, scalar_loop, usual_jax, vector_loop
 from benchmarks.throughput import deviation_law
-from jaxcombat.sim.fight import advance
-from tests.sim.helpers import KEY, circle, fight_at, random_poses
+from jaxcombat.game.fight import advance
+from tests.helpers import KEY, circle, fight_at, random_poses
 
 STEPS, FIGHTS = 12, 512
 

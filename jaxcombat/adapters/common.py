@@ -5,9 +5,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcombat.sim.actions import ActionSpace
-from jaxcombat.sim.env import Env
-from jaxcombat.sim.scenarios import make
+from jaxcombat.env.env import Env
+from jaxcombat.env.scenarios import make
+from jaxcombat.parts.actions import ActionSpace
 
 # Features are of about unit size, but height and users' own have no bound. Checkers refuse inf.
 OBSERVATION_LIMIT = 1e30

@@ -12,8 +12,8 @@ from gymnasium.vector.utils import batch_space
 from jaxcombat.adapters import spaces
 from jaxcombat.adapters.common import as_env
 from jaxcombat.adapters.stepper import Results, Stepper, flags
-from jaxcombat.sim.env import Env
-from jaxcombat.sim.scenarios import SCENARIOS
+from jaxcombat.env.env import Env
+from jaxcombat.env.scenarios import SCENARIOS
 
 _SINGLE, _VECTOR = f"{__name__}:GymnasiumEnv", f"{__name__}:GymnasiumVectorEnv"
 

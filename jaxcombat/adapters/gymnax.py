@@ -7,10 +7,10 @@ import jax
 from gymnax.environments import environment, spaces
 from jax import Array
 
+from jaxcombat._xla.numerics import select
 from jaxcombat.adapters.common import OBSERVATION_LIMIT, action_bounds, as_env
-from jaxcombat.sim.env import Env, State
-from jaxcombat.sim.numerics import select
-from jaxcombat.sim.rules import terminates
+from jaxcombat.env.env import Env, State
+from jaxcombat.game.rules import terminates
 
 
 class EnvState(State):

@@ -11,9 +11,9 @@ from flax import struct
 from jax import Array
 
 from jaxcombat.adapters.common import as_env, checked_actions
-from jaxcombat.sim.actions import ACTION_SPACES
-from jaxcombat.sim.env import Env
-from jaxcombat.sim.pilots import Policy
+from jaxcombat.env.env import Env
+from jaxcombat.parts.actions import ACTION_SPACES
+from jaxcombat.pilots import Policy
 
 # Blocks of fights run on threads, and a user's function need not be safe on several at once.
 _ONE_AT_A_TIME = threading.RLock()

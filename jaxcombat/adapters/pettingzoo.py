@@ -9,7 +9,7 @@ from pettingzoo import ParallelEnv
 from jaxcombat.adapters import spaces
 from jaxcombat.adapters.common import as_env
 from jaxcombat.adapters.stepper import Results, Stepper
-from jaxcombat.sim.env import Env
+from jaxcombat.env.env import Env
 
 AGENTS = ("pilot_0", "pilot_1")  # own's seat and the opponent's
 

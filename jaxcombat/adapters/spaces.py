@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 from jaxcombat.adapters.common import OBSERVATION_LIMIT, action_bounds
 from jaxcombat.checks import require_known
-from jaxcombat.sim.env import Env
+from jaxcombat.env.env import Env
 
 RENDER_MODES = ["rgb_array"]
 

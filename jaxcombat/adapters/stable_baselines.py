@@ -8,8 +8,8 @@ from stable_baselines3.common.vec_env import VecEnv
 from jaxcombat.adapters import spaces
 from jaxcombat.adapters.common import as_env
 from jaxcombat.adapters.stepper import Stepper
-from jaxcombat.sim.env import Env
-from jaxcombat.sim.rules import Outcome
+from jaxcombat.env.env import Env
+from jaxcombat.game.rules import Outcome
 
 
 class StableBaselinesVecEnv(VecEnv):

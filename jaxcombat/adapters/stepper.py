@@ -15,19 +15,19 @@ import numpy as np
 from flax import struct
 from jax import Array
 
+from jaxcombat._xla.hints import OutermostJit, as_one_kernel
+from jaxcombat._xla.numerics import select
+from jaxcombat._xla.streams import Key, Stream
 from jaxcombat.adapters.common import checked_actions
 from jaxcombat.adapters.packing import Packed, pack
 from jaxcombat.checks import require_count
-from jaxcombat.fusion import OutermostJit, as_one_kernel
-from jaxcombat.sim.actions import ACTION_SPACES
-from jaxcombat.sim.env import Env, State, Use, example_transition
-from jaxcombat.sim.fight import Fight
-from jaxcombat.sim.flight import Aircraft, Command
-from jaxcombat.sim.numerics import select
-from jaxcombat.sim.pilots.protocol import Memory, Pilot
-from jaxcombat.sim.rollout import require_room
-from jaxcombat.sim.rules import Outcome, terminates
-from jaxcombat.streams import Key, Stream
+from jaxcombat.env.env import Env, State, Use, example_transition
+from jaxcombat.env.rollout import require_room
+from jaxcombat.game.fight import Fight
+from jaxcombat.game.flight import Aircraft, Command
+from jaxcombat.game.rules import Outcome, terminates
+from jaxcombat.parts.actions import ACTION_SPACES
+from jaxcombat.pilots.protocol import Memory, Pilot
 
 # The columns of a seat's row. After these come the reward's terms, and then the observation.
 REWARD, OUTCOME, OWN, OPPONENT, FIRST_TERM = 0, 1, slice(2, 8), slice(8, 14), 14

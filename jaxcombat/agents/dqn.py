@@ -14,6 +14,7 @@ import optax
 from flax import struct
 from jax import Array
 
+from jaxcombat._xla.streams import quick
 from jaxcombat.agents.actor import apply_head
 from jaxcombat.agents.learning import repeat, static
 from jaxcombat.agents.networks import MLP, checked_sizes
@@ -23,7 +24,6 @@ from jaxcombat.agents.replay import Replay, Windows
 from jaxcombat.checks import require_count, require_known, require_range
 from jaxcombat.ekf import EKF, ekf, raise_if_stalled
 from jaxcombat.ekf.types import Predict
-from jaxcombat.streams import quick
 
 Weights = Any
 Choice = tuple[Array, Array]  # an observation and the action taken on it, or a batch of them

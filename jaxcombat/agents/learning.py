@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from jaxcombat._xla.streams import quick
 from jaxcombat.agents.protocol import Metrics
-from jaxcombat.streams import quick
 
 Learner = TypeVar("Learner")
 Rows = TypeVar("Rows")

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxcombat._xla.hints import once
 from jaxcombat.checks import require_count
-from jaxcombat.fusion import once
 
 # Uniform, since the usual truncated normal takes longer to compile.
 _INITIAL = nn.initializers.lecun_uniform()

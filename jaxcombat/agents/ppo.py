@@ -11,13 +11,13 @@ import optax
 from flax import struct
 from jax import Array
 
+from jaxcombat._xla.streams import quick
 from jaxcombat.agents.actor import Actor, Weights, apply_head, init_head, init_lstm, remember
 from jaxcombat.agents.distributions import Categorical, SquashedNormal
 from jaxcombat.agents.learning import lambda_returns, repeat, static, write_row
 from jaxcombat.agents.networks import LSTM, MLP, Recurrent, checked_sizes
 from jaxcombat.agents.protocol import Experience, Metrics, Task
 from jaxcombat.checks import require_count, require_range
-from jaxcombat.streams import quick
 
 
 class Memory(NamedTuple):

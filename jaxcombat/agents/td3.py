@@ -13,6 +13,7 @@ import optax
 from flax import struct
 from jax import Array
 
+from jaxcombat._xla.streams import quick
 from jaxcombat.agents.actor import Actor, Value, Weights, apply_head, init_head, init_lstm, remember
 from jaxcombat.agents.learning import lambda_returns, repeat, static
 from jaxcombat.agents.networks import LSTM, MLP, Critic, Recurrent, checked_sizes
@@ -20,7 +21,6 @@ from jaxcombat.agents.off_policy import OffPolicy
 from jaxcombat.agents.protocol import Experience, Metrics, Task
 from jaxcombat.agents.replay import Replay, Windows
 from jaxcombat.checks import require_count, require_range
-from jaxcombat.streams import quick
 
 
 class Memory(NamedTuple):

@@ -14,14 +14,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcombat.fusion import OutermostJit, as_one_kernel, once
-from jaxcombat.sim.adversary import WorstCase
-from jaxcombat.sim.env import Env, State, Use
-from jaxcombat.sim.flight import Loads
-from jaxcombat.sim.numerics import select
-from jaxcombat.sim.pilots.protocol import Memory, Pilot
-from jaxcombat.sim.rules import Outcome, mirror
-from jaxcombat.streams import Stream
+from jaxcombat._xla.hints import OutermostJit, as_one_kernel, once
+from jaxcombat._xla.numerics import select
+from jaxcombat._xla.streams import Stream
+from jaxcombat.env.env import Env, State, Use
+from jaxcombat.game.flight import Loads
+from jaxcombat.game.rules import Outcome, mirror
+from jaxcombat.pilots.protocol import Memory, Pilot
+from jaxcombat.uncertainty.adversary import WorstCase
 
 _STEPS_BETWEEN_LOOKS = 16  # looking whether all fights have ended makes Python wait for the device
 

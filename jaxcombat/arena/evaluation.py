@@ -6,15 +6,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxcombat._xla.blocks import in_blocks
+from jaxcombat._xla.numerics import select
 from jaxcombat.arena.report import Report
 from jaxcombat.checks import require_count
-from jaxcombat.sim.batches import in_blocks
-from jaxcombat.sim.env import Env, State
-from jaxcombat.sim.numerics import select
-from jaxcombat.sim.parts import as_own_pilot
-from jaxcombat.sim.pilots.protocol import Memory, Pilot
-from jaxcombat.sim.rollout import fresh_memory, play, require_room, split
-from jaxcombat.sim.rules import Outcome
+from jaxcombat.env.env import Env, State
+from jaxcombat.env.parts import as_own_pilot
+from jaxcombat.env.rollout import fresh_memory, play, require_room, split
+from jaxcombat.game.rules import Outcome
+from jaxcombat.pilots.protocol import Memory, Pilot
 
 
 class Result(NamedTuple):

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from jaxcombat.arena.statistics import RESAMPLES, Estimate
-from jaxcombat.sim.rules import Outcome
+from jaxcombat.game.rules import Outcome
 
 MEAN_RATING = 1000.0
 _PER_LOGIT = 400 / math.log(10)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcombat.sim.rules import ENDINGS, Outcome
+from jaxcombat.game.rules import ENDINGS, Outcome
 
 _Z95 = 1.959964  # the normal distribution's 97.5th percentile
 

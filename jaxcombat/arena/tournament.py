@@ -13,12 +13,12 @@ from jaxcombat.arena.duel import duel
 from jaxcombat.arena.ratings import rate, score
 from jaxcombat.arena.statistics import Estimate
 from jaxcombat.checks import one_line, require_count
-from jaxcombat.sim.env import Env
-from jaxcombat.sim.parts import as_pilot
-from jaxcombat.sim.pilots import Pilot
-from jaxcombat.sim.rollout import require_room, split
-from jaxcombat.sim.rules import ENDINGS, Outcome, mirror
-from jaxcombat.sim.scenarios import make
+from jaxcombat.env.env import Env
+from jaxcombat.env.parts import as_pilot
+from jaxcombat.env.rollout import require_room, split
+from jaxcombat.env.scenarios import make
+from jaxcombat.game.rules import ENDINGS, Outcome, mirror
+from jaxcombat.pilots import Pilot
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)

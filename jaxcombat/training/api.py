@@ -3,9 +3,9 @@
 from typing import Any
 
 from jaxcombat.checks import require_known
-from jaxcombat.training import storage
+from jaxcombat.store import storage
+from jaxcombat.store.folder import BatchFolder, Folder
 from jaxcombat.training.driver import drive_one
-from jaxcombat.training.folder import BatchFolder, Folder
 from jaxcombat.training.plan import make_plan
 from jaxcombat.training.run import Callback, Place, read
 from jaxcombat.training.runs import Runs, drive_all

@@ -11,8 +11,8 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from jaxcombat.training import storage
-from jaxcombat.training.folder import CHECKPOINT, Folder
+from jaxcombat.store import storage
+from jaxcombat.store.folder import CHECKPOINT, Folder
 from jaxcombat.training.metrics import Row
 from jaxcombat.training.plan import Plan
 from jaxcombat.training.progress import Progress

@@ -8,11 +8,11 @@ from flax import struct
 from jax import Array
 from jax.tree_util import Partial
 
-from jaxcombat.sim.adversary import worst_case
-from jaxcombat.sim.env import Env
-from jaxcombat.sim.parts import as_pilot
-from jaxcombat.sim.pilots import Switch
-from jaxcombat.sim.rewards import DEFEAT_VALUE, shaped
+from jaxcombat.env.env import Env
+from jaxcombat.env.parts import as_pilot
+from jaxcombat.parts.rewards import DEFEAT_VALUE, shaped
+from jaxcombat.pilots import Switch
+from jaxcombat.uncertainty.adversary import worst_case
 
 
 class Curriculum(struct.PyTreeNode):

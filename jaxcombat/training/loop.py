@@ -10,11 +10,11 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from jaxcombat._xla.hints import as_one_kernel, once
+from jaxcombat._xla.streams import Stream, quick
 from jaxcombat.agents.protocol import Agent, Experience, Task
-from jaxcombat.fusion import as_one_kernel, once
-from jaxcombat.sim.env import Env, State
-from jaxcombat.sim.rules import ENDINGS
-from jaxcombat.streams import Stream, quick
+from jaxcombat.env.env import Env, State
+from jaxcombat.game.rules import ENDINGS
 from jaxcombat.training.self_play import count_endings
 
 # Replaces leaves of the environment, from (env, the agent's state, iteration), before each step.

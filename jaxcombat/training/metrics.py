@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict
 
-from jaxcombat.sim.rules import ENDINGS
+from jaxcombat.game.rules import ENDINGS
 from jaxcombat.training.loop import Tally
 
 Row = dict[str, Any]

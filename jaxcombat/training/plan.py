@@ -9,8 +9,8 @@ import numpy as np
 
 from jaxcombat.agents.protocol import Agent, Task
 from jaxcombat.checks import require_count, require_known, require_range, require_scalar
-from jaxcombat.sim.env import Env
-from jaxcombat.sim.pilots import Policy
+from jaxcombat.env.env import Env
+from jaxcombat.pilots import Policy
 from jaxcombat.training import presets
 from jaxcombat.training.hooks import Adversary, Curriculum
 from jaxcombat.training.loop import Hook, task_of

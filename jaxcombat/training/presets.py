@@ -4,7 +4,7 @@ from typing import Any
 
 from jaxcombat.agents import DQN, PPO, TD3
 from jaxcombat.checks import look_up
-from jaxcombat.sim.env import Env
+from jaxcombat.env.env import Env
 
 AGENTS = {
     "td3-lstm": TD3(),

@@ -13,9 +13,9 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from jaxcombat.fusion import PROGRAMS_KEPT, OutermostJit
+from jaxcombat._xla.hints import PROGRAMS_KEPT, OutermostJit
+from jaxcombat.store.describe import encode, user_code
 from jaxcombat.training import loop, sharding
-from jaxcombat.training.describe import encode, user_code
 from jaxcombat.training.loop import Tally, TrainState
 from jaxcombat.training.plan import Plan
 

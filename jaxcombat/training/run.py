@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxcombat.sim.env import Env
-from jaxcombat.sim.pilots import Policy
-from jaxcombat.training import storage
-from jaxcombat.training.folder import CHECKPOINT, POLICY, Folder
+from jaxcombat.env.env import Env
+from jaxcombat.pilots import Policy
+from jaxcombat.store import storage
+from jaxcombat.store.folder import CHECKPOINT, POLICY, Folder
 from jaxcombat.training.metrics import Row, as_columns
 from jaxcombat.training.plan import Plan, changed
 from jaxcombat.training.sharding import detached

@@ -12,9 +12,9 @@ import numpy as np
 from jaxcombat.arena.evaluation import evaluate
 from jaxcombat.arena.report import Report
 from jaxcombat.arena.statistics import Estimate, estimate
-from jaxcombat.sim.env import Env
+from jaxcombat.env.env import Env
+from jaxcombat.store.folder import BatchFolder
 from jaxcombat.training.driver import Caller, TrainingDiverged, drive, is_writer
-from jaxcombat.training.folder import BatchFolder
 from jaxcombat.training.metrics import as_columns
 from jaxcombat.training.plan import Plan
 from jaxcombat.training.run import Callback, Place, Run

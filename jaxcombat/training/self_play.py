@@ -9,12 +9,12 @@ import numpy as np
 from flax import struct
 from jax import Array
 
+from jaxcombat._xla.numerics import select
 from jaxcombat.agents.learning import write_row
 from jaxcombat.arena.ratings import lead, score
-from jaxcombat.sim.env import Env
-from jaxcombat.sim.numerics import select
-from jaxcombat.sim.pilots import Mix, Policy, Switch, Versions
-from jaxcombat.sim.rules import ENDINGS, Outcome
+from jaxcombat.env.env import Env
+from jaxcombat.game.rules import ENDINGS, Outcome
+from jaxcombat.pilots import Mix, Policy, Switch, Versions
 
 REMEMBERED_EPISODES = 1000  # against each opponent, roughly
 LEAST_HARDNESS = 0.05  # so that a beaten opponent is not forgotten

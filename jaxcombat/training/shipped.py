@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from jaxcombat.checks import require_known
-from jaxcombat.sim.pilots import Policy
-from jaxcombat.sim.scenarios import SCENARIOS, make
-from jaxcombat.training.folder import Folder
+from jaxcombat.env.scenarios import SCENARIOS, make
+from jaxcombat.pilots import Policy
+from jaxcombat.store.folder import Folder
 from jaxcombat.training.plan import make_plan
 from jaxcombat.training.run import Run
 
-HOME = Path(__file__).parent / "shipped_pilots"
+HOME = Path(__file__).parent.parent / "store" / "shipped_pilots"
 NAMES = (*SCENARIOS, "ace")
 
 

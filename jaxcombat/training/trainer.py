@@ -15,7 +15,7 @@ from jax import Array
 from jaxcombat.arena.evaluation import evaluate_with_key
 from jaxcombat.arena.report import Report
 from jaxcombat.checks import largest_value, require_memory, size_in_bytes
-from jaxcombat.sim.rollout import require_room
+from jaxcombat.env.rollout import require_room
 from jaxcombat.training.loop import Tally, TrainState
 from jaxcombat.training.metrics import Row, find_fault, summarise
 from jaxcombat.training.plan import Plan

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from jaxcombat.sim.flight import Aircraft
-from jaxcombat.sim.records import Episode
+from jaxcombat.env.records import Episode
+from jaxcombat.game.flight import Aircraft
 from jaxcombat.viz.style import Names, by_side, headline, lock_counter
 
 # The origin lies at 0° N 0° E, where the sea is as flat as the game's ground.

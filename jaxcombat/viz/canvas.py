@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 from PIL import Image, ImageDraw, ImageFont
 
-from jaxcombat.sim.flight import Aircraft
+from jaxcombat.game.flight import Aircraft
 from jaxcombat.viz.style import COLOURS, LOCK, SIDES, Names, by_side
 
 WIDTH, HEIGHT = 768, 416  # multiples of 16, as video encoders want

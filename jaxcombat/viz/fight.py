@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxcombat.sim.records import Episode
+from jaxcombat.env.records import Episode
 from jaxcombat.viz.style import (
     COLOURS,
     SIDES,

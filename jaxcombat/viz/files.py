@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from jaxcombat.checks import look_up
-from jaxcombat.sim.records import Episode
+from jaxcombat.env.records import Episode
 from jaxcombat.viz.acmi import to_acmi
 from jaxcombat.viz.gif import to_gif
 from jaxcombat.viz.interactive import to_html

@@ -6,7 +6,7 @@ import math
 import numpy as np
 from PIL import Image, ImageColor
 
-from jaxcombat.sim.records import Episode
+from jaxcombat.env.records import Episode
 from jaxcombat.viz.canvas import GRID, INK, Canvas
 from jaxcombat.viz.style import COLOURS, LOCK, Names, any_lock
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxcombat.checks import import_extra
-from jaxcombat.sim.records import Episode
+from jaxcombat.env.records import Episode
 from jaxcombat.viz.style import (
     COLOURS,
     LOCK,

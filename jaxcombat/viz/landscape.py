@@ -14,12 +14,12 @@ from matplotlib.colors import CenteredNorm, Normalize
 from matplotlib.markers import MarkerStyle
 from matplotlib.transforms import Affine2D
 
+from jaxcombat._xla.streams import Stream
 from jaxcombat.checks import require_known, require_range, require_scalar
-from jaxcombat.sim.env import Env, State
-from jaxcombat.sim.fight import advance
-from jaxcombat.sim.flight import Aircraft, Loads
-from jaxcombat.sim.rewards import Terms
-from jaxcombat.streams import Stream
+from jaxcombat.env.env import Env, State
+from jaxcombat.game.fight import advance
+from jaxcombat.game.flight import Aircraft, Loads
+from jaxcombat.parts.rewards import Terms
 from jaxcombat.viz.style import literal
 
 _CELLS = 200  # along each side. An even number keeps the two aircraft apart

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from jaxcombat.checks import require_known
-from jaxcombat.sim.records import Episode
+from jaxcombat.env.records import Episode
 from jaxcombat.viz.style import (
     COLOURS,
     SIDES,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxcombat.checks import one_line
-from jaxcombat.sim.records import Episode
+from jaxcombat.env.records import Episode
 
 SIDES = ("own", "opponent")
 COLOURS = {"own": "#1f77b4", "opponent": "#d62728"}

@@ -20,7 +20,7 @@ from tests.adapters.helpers import (
     random_actions,
     reference,
 )
-from tests.sim.helpers import compilations
+from tests.helpers import compilations
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -9,7 +9,7 @@ import pytest
 import jaxcombat as jc
 from jaxcombat.adapters import host_pilot
 from tests.adapters.helpers import assert_close, brief
-from tests.sim.helpers import compilations
+from tests.helpers import compilations
 
 EPISODES = 256  # two blocks, given two cores
 
@@ -31,7 +31,7 @@ def native():
 
 
 def test_it_is_evaluated_in_batches_as_the_same_policy_in_jax_is(monkeypatch):
-    monkeypatch.setattr("jaxcombat.sim.batches._cores", lambda: 2)
+    monkeypatch.setattr("jaxcombat._xla.blocks._cores", lambda: 2)
     model = Model()
     report = jc.evaluate(host_pilot(model.predict, brief(), gain=2.0), brief(), EPISODES)
     assert report.rates == jc.evaluate(native(), brief(), EPISODES).rates

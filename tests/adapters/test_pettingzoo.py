@@ -7,7 +7,7 @@ from pettingzoo.utils import parallel_to_aec
 import jaxcombat as jc
 from jaxcombat.adapters import PettingZooEnv
 from tests.adapters.helpers import assert_close, assert_same_step, brief, random_actions, reference
-from tests.sim.helpers import AHEAD, OWN
+from tests.helpers import AHEAD, OWN
 
 pytestmark = pytest.mark.filterwarnings("error")
 FIRST, SECOND = "pilot_0", "pilot_1"

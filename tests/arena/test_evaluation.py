@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import jaxcombat as jc
-from tests.sim.helpers import AHEAD, FIGHTS, LEVEL, OWN, STEPS, calm, circle, compilations, holding
+from tests.helpers import AHEAD, FIGHTS, LEVEL, OWN, STEPS, calm, circle, compilations, holding
 
 
 def test_each_start_gives_exactly_the_first_episode_of_a_rollout():
@@ -54,6 +54,6 @@ def test_bad_requests_are_refused():
 
 
 def test_a_request_beyond_the_memory_is_refused_with_its_size(monkeypatch):
-    monkeypatch.setattr("jaxcombat.sim.rollout.size_in_bytes", lambda shapes: 10**15)
+    monkeypatch.setattr("jaxcombat.env.rollout.size_in_bytes", lambda shapes: 10**15)
     with pytest.raises(MemoryError, match=r"1,024 fights needs about [\d,.]+ GB"):
         jc.evaluate("expert", circle())

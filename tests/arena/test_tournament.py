@@ -9,7 +9,7 @@ from jax.tree_util import Partial
 
 import jaxcombat as jc
 from benchmarks.styles import STYLES
-from tests.sim.helpers import AHEAD, FIGHTS, LEVEL, OWN, circle, compilations, holding
+from tests.helpers import AHEAD, FIGHTS, LEVEL, OWN, circle, compilations, holding
 
 NAMES = ("circle", "expert", "straight")
 

@@ -9,7 +9,7 @@ import pytest
 
 import jaxcombat as jc
 from examples.own_learner import ActorCritic
-from jaxcombat.training import probe
+from jaxcombat.store import probe
 from jaxcombat.training.plan import make_plan
 from tests.training.helpers import TINY, assert_identical, contents, short, train
 

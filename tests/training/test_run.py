@@ -235,7 +235,7 @@ def test_a_nan_in_the_learner_names_the_loss():
 
 def test_a_run_of_format_1_opens_and_resumes(tmp_path):
     """Made by `train(steps=320, out=...)` with the first release. Never regenerate it."""
-    run = jc.load(shutil.copytree(HERE / "format_1", tmp_path / "run"))
+    run = jc.load(shutil.copytree(HERE.parent / "store" / "format_1", tmp_path / "run"))
     assert (run.steps, run.env.name, run.plan.agent.memory_size) == (320, "circle-v0", 4)
     _, action = run.policy.decide(run.policy.init(None), jnp.linspace(-1, 1, 17))
     np.testing.assert_allclose(action, [0.235516, 0.574474, 0.156553], atol=1e-5)

@@ -13,7 +13,7 @@ import scipy.stats
 from flax import struct
 
 import jaxcombat as jc
-from jaxcombat.training.folder import Folder
+from jaxcombat.store.folder import Folder
 from jaxcombat.training.programs import Programs
 from jaxcombat.training.sweep import make_plans, swept
 from tests.training.helpers import assert_close, assert_identical, contents, short, timeless, train

@@ -43,7 +43,7 @@ def test_the_pool_and_its_ratings_resume(run, tmp_path):
 
 def test_a_batch_of_format_2_opens_and_resumes(tmp_path):
     """Made by `train(mixed(), seed=[0, 1], steps=320, **SELF_PLAY)`. Never regenerate it."""
-    runs = jc.load(shutil.copytree(Path(__file__).parent / "format_2", tmp_path / "runs"))
+    runs = jc.load(shutil.copytree(Path(__file__).parents[1] / "store" / "format_2", tmp_path / "runs"))
     assert (runs.labels, runs[1].plan.seed, runs[1].steps) == (("td3-lstm",) * 2, 1, 320)
     _, action = runs[1].policy.decide(runs[1].policy.init(None), jnp.linspace(-1, 1, 17))
     np.testing.assert_allclose(action, [-0.04020996, 0.1652899, 0.20233011], atol=1e-5)

@@ -31,7 +31,7 @@ _AS_ONE_OF_TWO_PROCESSES = """
 import sys, time, jax
 address, index, out = sys.argv[1:]
 jax.distributed.initialize(address, 2, int(index), coordinator_bind_address=address)
-from jaxcombat.training.folder import Folder
+from jaxcombat.store.folder import Folder
 from tests.training.helpers import train
 if index == "1":
     Folder._writing = Folder.append_metrics = None  # so that any write fails

@@ -2,7 +2,7 @@ import matplotlib
 import matplotlib.pyplot as plt
 import pytest
 
-from tests.sim.helpers import FIGHTS, standard_rollout
+from tests.helpers import FIGHTS, standard_rollout
 
 matplotlib.use("agg")
 

@@ -6,7 +6,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import jaxcombat as jc
-from tests.sim.helpers import standard_rollout
+from tests.helpers import standard_rollout
 from tests.viz.helpers import NAMES, SHOWN, curves, shown_text
 
 

@@ -10,7 +10,7 @@ from pyacmi import Acmi
 from scipy.spatial.transform import Rotation
 
 import jaxcombat as jc
-from tests.sim.helpers import KEY, calm, holding
+from tests.helpers import KEY, calm, holding
 from tests.viz.helpers import NAMES, SHOWN, direction
 
 BLUE, RED, GOLD = (31, 119, 180), (214, 39, 40), (240, 160, 0)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import jaxcombat as jc
-from tests.sim.helpers import circle
+from tests.helpers import circle
 from tests.viz.helpers import NAMES, SHOWN, shown_text
 
 

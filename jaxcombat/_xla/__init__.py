@@ -1,0 +1,1 @@
+"""Compiler hints, fast maths, random streams and the cache of programs. None knows the game."""

@@ -1,0 +1,1 @@
+"""The game with its seats filled: environments, their settings, and rollouts."""

@@ -1,0 +1,1 @@
+"""All the rules. They know nothing of who flies."""

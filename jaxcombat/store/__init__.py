@@ -1,0 +1,1 @@
+"""Runs on disk: folders, formats and migrations. It knows nothing of how training works."""

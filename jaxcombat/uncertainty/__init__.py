@@ -1,0 +1,1 @@
+"""Deviations, their worst case and the sensor."""

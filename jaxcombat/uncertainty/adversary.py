@@ -1,0 +1,82 @@
+"""Deviations that an adversary picks from the Wasserstein ball, anew at every step."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from jaxcombat._xla.numerics import length
+from jaxcombat._xla.streams import Stream
+from jaxcombat.checks import require_range
+from jaxcombat.game.flight import Aircraft, Number
+from jaxcombat.parts.starts import Pair
+from jaxcombat.uncertainty.deviations import Deviations
+from jaxcombat.uncertainty.transport import worst_law
+
+# The exact form's candidates: each sample, moved downhill by these multiples of the radius.
+REACHES = (0.0, 1.0, 3.0)
+# Its work per fight and step grows with the square of the samples.
+MAX_EXACT_SAMPLES = 256
+
+
+class WorstCase(struct.PyTreeNode):
+    """Made by `worst_case`. It lowers own's reward for the step plus the value after it."""
+
+    law: Deviations  # the samples, and the radius of the ball around them
+    value: Any  # a pytree that maps own's observation to the return expected after it, or None
+    discount: Number
+    exact: bool = struct.field(pytree_node=False)
+
+    def choose(self, stream: Stream, worth: Callable[[Pair], Array]) -> Pair:
+        """Own's deviation and the opponent's, given what each pair is worth to own."""
+        drawn = self.law.nominal(stream, 0), self.law.nominal(stream, 8)
+        own_push, opponent_push = map(self._downhill, jax.grad(worth)(drawn))
+        if self.exact:
+            chosen = (
+                self._draw_worst(stream.uniform(16), own_push, lambda d: worth((d, drawn[1]))),
+                self._draw_worst(stream.uniform(17), opponent_push, lambda d: worth((drawn[0], d))),
+            )
+        else:
+            chosen = drawn[0].plus(own_push), drawn[1].plus(opponent_push)
+        return jax.lax.stop_gradient(chosen)
+
+    def _downhill(self, gradient: Aircraft) -> Aircraft:
+        """The offset of length `radius` that lowers the worth fastest."""
+        scale = jnp.stack(self.law.scale)
+        slope = jnp.nan_to_num(jnp.stack(gradient)) * scale
+        slope /= jnp.maximum(jnp.max(jnp.abs(slope)), 1e-30)  # so that its square cannot vanish
+        return Aircraft(*(-self.law.radius * scale * slope / jnp.maximum(length(*slope), 1.0)))
+
+    def _draw_worst(self, draw: Array, push: Aircraft, worth: Callable) -> Aircraft:
+        samples, scale = self.law.samples, jnp.stack(self.law.scale)
+        candidates = jnp.concatenate([samples + reach * jnp.stack(push) for reach in REACHES])
+        cost = jnp.linalg.norm((samples[:, None] - candidates) / scale, axis=-1)
+        values = jax.vmap(worth)(Aircraft(*candidates.T))
+        cumulative = jnp.cumsum(worst_law(values, cost, self.law.weights, self.law.radius))
+        return Aircraft(*candidates[jnp.argmax(cumulative > draw * cumulative[-1])])
+
+
+def worst_case(
+    law: Deviations, value: Any = None, exact: bool = False, discount: float = 0.98
+) -> WorstCase:
+    """An adversary within `law`'s ball, to pass as `deviations=`.
+
+    `value` is `run.value` or any function of the observation. Without it the adversary looks at
+    the step's reward alone. The default form pushes each sample by the radius against the
+    gradient: inside the ball, but not the worst. `exact` finds the worst law on a set of
+    candidates that holds those pushed samples too.
+    """
+    if not isinstance(law, Deviations):
+        raise TypeError(f"The worst case needs a ball: jaxcombat.Deviations, not {law!r}.")
+    require_range("discount", discount, 0, 1, "[]")
+    if exact:
+        law = law.replace(samples=law.samples[: law.count])
+        if law.count > MAX_EXACT_SAMPLES:
+            raise ValueError(
+                f"The exact worst case takes at most {MAX_EXACT_SAMPLES} samples, not "
+                f"{law.count:,}. Use fewer, or the gradient form."
+            )
+    return WorstCase(law, value, discount, exact)
