@@ -1,34 +1,37 @@
 """Batched one-on-one point-mass dogfights and reinforcement learners in JAX."""
 
 import importlib
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from jaxcombat import agents, pilots, rewards
 from jaxcombat.arena.evaluation import evaluate
 from jaxcombat.arena.report import Report
 from jaxcombat.arena.tournament import Tournament, tournament
 from jaxcombat.ekf import ekf
-from jaxcombat.env.env import Env, State, TimeStep
+from jaxcombat.env.env import Env, make
+from jaxcombat.env.match import State, TimeStep
 from jaxcombat.env.records import Episode, Fights
 from jaxcombat.env.rollout import rollout
-from jaxcombat.env.scenarios import SCENARIOS, make
+from jaxcombat.env.scenarios import SCENARIOS
 from jaxcombat.game.fight import Fight, Transition
 from jaxcombat.game.flight import Aircraft, Airframe, Controls, Loads, Physics, RandomAirframe
 from jaxcombat.game.rules import Outcome, Rule
 from jaxcombat.parts import observations, starts
 from jaxcombat.parts.actions import Manoeuvre
 from jaxcombat.pilots import Policy
-from jaxcombat.training.api import load, train
-from jaxcombat.training.driver import TrainingDiverged
-from jaxcombat.training.run import Run
+from jaxcombat.training.api import load, pretrained, train
+from jaxcombat.training.run import Run, TrainingDiverged
 from jaxcombat.training.runs import Runs
-from jaxcombat.training.shipped import pretrained
 from jaxcombat.uncertainty.adversary import worst_case
 from jaxcombat.uncertainty.deviations import Deviations
 from jaxcombat.uncertainty.flight_log import deviations_from_log
 from jaxcombat.uncertainty.sensor import Sensor
 from jaxcombat.uncertainty.transport import wasserstein
 from jaxcombat.version import VERSION
+
+if TYPE_CHECKING:
+    from jaxcombat import adapters, viz  # noqa: F401
 
 __version__ = VERSION
 __all__ = [
@@ -76,7 +79,7 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> ModuleType:
     if name in ("adapters", "viz"):  # on first use, because their libraries are slow to import
         return importlib.import_module(f"jaxcombat.{name}")
     raise AttributeError(f"module 'jaxcombat' has no attribute {name!r}")

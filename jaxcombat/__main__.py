@@ -1,5 +1,3 @@
-import sys
+from jaxcombat.cli import launch
 
-from jaxcombat.cli import main
-
-sys.exit(main())
+launch()

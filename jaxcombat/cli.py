@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import sys
 import warnings
 from pathlib import Path
@@ -9,14 +10,17 @@ from typing import Annotated, Any
 
 import jax
 import tyro
+from matplotlib.figure import Figure  # which needs no display, unlike pyplot's figures
 
 import jaxcombat as jc
-from jaxcombat.checks import require_count, require_known
-from jaxcombat.training import shipped
-from jaxcombat.training.plan import Schedule
+from jaxcombat.checks import name_of, require_known, require_seed
+from jaxcombat.store.folder import SETTINGS, BatchFolder, Folder
+from jaxcombat.store.plan import Schedule
+from jaxcombat.training.api import SHIPPED, shipped_run
 from jaxcombat.training.presets import AGENTS
 from jaxcombat.training.runs import Scores
 
+BUILT_IN = "built-in:"  # before a name that a run's folder has too
 INTERRUPTED = 130  # the shells' exit status for Ctrl-C
 _EXPECTED = (
     FloatingPointError,
@@ -66,7 +70,7 @@ class Changes:
 Json = Annotated[bool, tyro.conf.arg(name="json")]
 
 
-def _given(options: Any) -> dict[str, Any]:
+def _given(options: object) -> dict:
     given = {name: value for name, value in vars(options).items() if value is not None}
     if "opponent" in given:
         pilots = [_pilot(name) for name in given["opponent"].split(",")]
@@ -74,45 +78,44 @@ def _given(options: Any) -> dict[str, Any]:
     return given
 
 
-def _load(name: str) -> Any:
-    """From a folder, or else from the name of a shipped pilot."""
-    if _is_folder(name):
-        return jc.load(name)
-    require_known("folder or shipped pilot", name, shipped.NAMES)
-    return shipped.as_run(name)
-
-
-def _is_folder(name: str) -> bool:
-    return bool(name) and Path(name).expanduser().is_dir()
-
-
-def _load_one(name: str) -> jc.Run:
-    run = _load(name)
-    if isinstance(run, jc.Runs):
-        raise ValueError(f"{name} holds {len(run)} runs. Name one, such as {run[0].path}.")
-    return run
-
-
-def _pilot(name: str) -> Any:
-    """A built-in pilot, a shipped one, or a run's policy."""
-    if name in jc.pilots.PILOTS:
+def _built_in(name: str, known: list[str]) -> str | None:
+    """The name of one of the package's pilots, or None for a folder."""
+    if name.startswith(BUILT_IN):
+        require_known("built-in pilot", name.removeprefix(BUILT_IN), known)
+        return name.removeprefix(BUILT_IN)
+    if name in known and (Folder.at(name).has(SETTINGS) or BatchFolder.at(name).is_batch):
+        raise ValueError(
+            f"{name} is both a built-in pilot and a run's folder. "
+            f"Write {BUILT_IN}{name} for the one, or ./{name} for the other."
+        )
+    if name in known or not (name and Path(name).expanduser().is_dir()):
+        require_known("pilot or folder", name, known)
         return name
-    if not _is_folder(name):
-        require_known("pilot or folder", name, [*jc.pilots.PILOTS, *shipped.NAMES])
-    return _load_one(name).policy
+    return None
+
+
+def _load(name: str, batch: bool | None = False) -> Any:
+    shipped = _built_in(name, list(SHIPPED))
+    return shipped_run(shipped) if shipped else jc.load(name, batch=batch)
+
+
+def _pilot(name: str) -> str | jc.Run:
+    built_in = _built_in(name, [*jc.pilots.PILOTS, *SHIPPED])
+    return built_in if built_in in jc.pilots.PILOTS else _load(name)
 
 
 def _env(run: jc.Run, scenario: str | None, changes: Changes) -> jc.Env:
     if "opponent" in run.absent and not (scenario or changes.opponent):
         raise ValueError(
-            "The run's opponent was a trained policy or your own code, which a run does not "
-            "store. Name it again with --opponent, or choose a --scenario."
+            "The run does not hold its opponent. Name it again with --opponent, or choose a "
+            "--scenario."
         )
-    return (jc.make(scenario) if scenario else run.env).replace(**_given(changes))
+    changed = _given(changes)
+    return jc.make(scenario, **changed) if scenario else run.env.replace(**changed)
 
 
 def _episode(policy: jc.Policy, env: jc.Env, seed: int) -> jc.Episode:
-    require_count("seed", seed, 0, 2**32 - 1)
+    require_seed(seed)
     return jc.rollout(env, policy, jax.random.key(seed), 1, int(env.rule.episode_steps)).episode()
 
 
@@ -142,19 +145,14 @@ def train(
     """
     out = out or Path("runs", f"{learner}-{scenario}-{seed}" + f"x{seeds}" * (seeds is not None))
     env = jc.make(scenario, **_given(changes))
-    settings: dict[str, Any] = _given(loop) | _given(learning)
+    settings: dict = _given(loop) | _given(learning)
     settings |= {"out": out, "preset": preset, "devices": devices}
     run = jc.train(learner, env, seed if seeds is None else range(seed, seed + seeds), **settings)
     if not run.finished:
         raise KeyboardInterrupt
-    print(jc.evaluate(run.policy, env) if seeds is None else run.evaluate())
-    _draw(run if seeds is None else run[0], out.expanduser() / "fight.png")
-
-
-def _draw(run: jc.Run, path: Path) -> None:
-    from matplotlib.figure import Figure  # which needs no display, unlike pyplot's figures
-
-    jc.viz.picture(_episode(run.policy, run.env, 1), Figure()).savefig(path, dpi=110)
+    print(run.evaluate() if isinstance(run, jc.Runs) else jc.evaluate(run, env))
+    first, path = run[0] if isinstance(run, jc.Runs) else run, out.expanduser() / "fight.png"
+    jc.viz.picture(_episode(first.policy, env, 1), Figure()).savefig(path, dpi=110)
     print(f"Saved the run, and a picture of a fight: {path}")
 
 
@@ -180,7 +178,7 @@ def evaluate(
     def report_of(run: jc.Run) -> jc.Report:
         return jc.evaluate(run.policy, _env(run, scenario, changes), episodes, seed)
 
-    loaded = _load(run)
+    loaded = _load(run, batch=None)
     is_batch = isinstance(loaded, jc.Runs)
     result = Scores(tuple(map(report_of, loaded)), loaded.labels) if is_batch else report_of(loaded)
     print(json.dumps(result.summary()) if as_json else result)
@@ -227,16 +225,16 @@ def replay(
         seed: decides the start and the deviations.
         scenario: another scenario than the one that it was trained in.
     """
-    loaded = _load_one(run)
+    loaded = _load(run)
     env = _env(loaded, scenario, changes)
-    episode, folder = _episode(loaded.policy, env, seed), Path(run).expanduser()
-    default = folder / f"replay-{seed}.gif" if folder.is_dir() else Path(f"{run}-{seed}.gif")
-    names = folder.absolute().name, changes.opponent or env.opponent.name
+    episode, name = _episode(loaded.policy, env, seed), run.removeprefix(BUILT_IN)
+    default = loaded.path / f"replay-{seed}.gif" if loaded.path else Path(f"{name}-{seed}.gif")
+    names = loaded.path.name if loaded.path else name, changes.opponent or name_of(env.opponent)
     for path in out or [default]:
         print(f"Saved {episode}: {jc.viz.save_replay(episode, path, names)}")
 
 
-COMMANDS: dict[str, Any] = {c.__name__: c for c in (train, evaluate, tournament, replay)}
+COMMANDS: dict = {c.__name__: c for c in (train, evaluate, tournament, replay)}
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -254,3 +252,12 @@ def main(arguments: list[str] | None = None) -> int:
         print(f"error: {error}", file=sys.stderr)
         return 1
     return 0
+
+
+def launch() -> None:
+    """`main` as a process."""
+    status = main()
+    if status == INTERRUPTED:  # all is saved, and Python's own exit would wait for the compiler
+        sys.stdout.flush()
+        os._exit(status)
+    sys.exit(status)

@@ -3,15 +3,21 @@
 import functools
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
-from jaxcombat._xla.hints import PROGRAMS_KEPT, OutermostJit, as_one_kernel
+from jaxcombat._xla.hints import as_one_kernel
+from jaxcombat._xla.programs import Program, is_traced, jit, program
+
+Result = TypeVar("Result")
+Keys = Array | np.ndarray  # [fights, 2] uint32
 
 # A step works on about 120 arrays. At this length they stay within one core's cache.
 BLOCK = 512
@@ -22,17 +28,61 @@ TILED_BLOCK = 8 * TILE
 MIN_BLOCK = 128
 
 
-@functools.lru_cache(PROGRAMS_KEPT)
-def _programs(function: Callable, structure: Any, *static: str) -> tuple[Any, Any]:
-    """The function compiled as an outermost call, and as part of a user's own program."""
+def split(key: Array, count: int) -> Array:
+    """Keys as plain words, which NumPy can slice into blocks."""
+    if not hasattr(key, "dtype"):
+        raise TypeError(f"key must be a JAX key such as jax.random.key(0), not {key!r}.")
+    return _split(key, count=count)
 
-    def whole(shared: Any, fights: Any, **settings: Any) -> Any:
-        return as_one_kernel(functools.partial(function, **settings), shared, fights)
 
-    # A user's program may drop the result on which `as_one_kernel` relies.
-    return OutermostJit(whole, *static), jax.jit(
-        functools.partial(function), static_argnames=static
-    )
+@jit
+def _split(key: Array, count: int) -> Array:
+    words = jax.random.key_data(jax.random.split(key, count))
+    return jnp.stack([words[:, 0], words[:, -1]], axis=1)  # what a stream takes of any kind of key
+
+
+def in_blocks(
+    function: Callable[..., Result],
+    shared: object,
+    keys: Keys,
+    axes: Hashable = 0,
+    block: int = BLOCK,
+    **static: Hashable,
+) -> Result:
+    """Compile and run `function(shared, keys, **static)`.
+
+    `axes` says where the results count the fights, as `out_axes` does for `jax.vmap`.
+    """
+    if is_traced((shared, keys)):  # a user's program may drop what `as_one_kernel` relies on
+        return jit(function)(shared, keys, **static)
+    count, devices = len(keys), jax.local_device_count()
+    if devices > 1:  # users' arrays may lie on any of them
+        shared, keys = jax.device_get((shared, keys))
+    with jax.set_mesh(None):
+        if _is_shared_out(count):
+            return _on_devices(function, shared, keys, axes, static)
+        size = _block_size(count, block)
+        each = _for_block(function, shared, size, static)
+        if size == count:
+            return each(shared, keys)
+        return _on_threads(functools.partial(each, shared), np.asarray(keys), axes, size)
+
+
+def compile_blocks(function: Callable, shared: object, count: int) -> None:
+    """Begin to compile, from shapes, what `in_blocks` will need for so many fights."""
+    if jax.local_device_count() == 1:
+        _for_block(function, shared, _block_size(count, BLOCK), {})
+
+
+def in_tiles(function: Callable[[Array], Result], keys: Array) -> Result:
+    """`function(keys)` inside a program, a tile at a time where that is faster.
+
+    The first axis counts the fights in every result.
+    """
+    if jax.default_backend() != "cpu" or len(keys) <= TILE or len(keys) % TILE:
+        return function(keys)
+    tiles = jax.lax.map(function, keys.reshape(-1, TILE, *keys.shape[1:]))
+    return jax.tree.map(lambda result: result.reshape(-1, *result.shape[2:]), tiles)
 
 
 def _cores() -> int:
@@ -41,84 +91,78 @@ def _cores() -> int:
     return os.cpu_count() or 1
 
 
-def in_blocks(
-    function: Callable, shared: Any, fights: Any, axes: Any = 0, block: int = BLOCK, **static: Any
-) -> Any:
-    """Compile and run `function(shared, fights, **static)`.
-
-    The first axis of each array in `fights` counts the fights. `axes` says where that axis is
-    in the results, as `out_axes` does for `jax.vmap`.
-    """
-    outermost, nested = _programs(function, jax.tree.structure(shared), *static)
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((shared, fights))):
-        return nested(shared, fights, **static)
-    program = functools.partial(outermost, shared, **static)
-    count, cores = len(jax.tree.leaves(fights)[0]), _cores()
-    if len(devices := jax.local_devices()) > 1 and count >= MIN_BLOCK * len(devices):
-        return _on_devices(function, shared, fights, axes, static)
-    blocks = min(cores * math.ceil(count / (cores * block)), count // MIN_BLOCK)
-    if blocks <= 1 or jax.default_backend() != "cpu":
-        return program(fights)
-    return _on_threads(program, fights, axes, count, math.ceil(count / blocks))
+def _is_shared_out(count: int) -> bool:
+    return 1 < jax.local_device_count() <= count // MIN_BLOCK
 
 
-def in_tiles(function: Callable[[Any], Any], fights: Any) -> Any:
-    """`function(fights)` inside a program, a tile at a time where that is faster.
-
-    The first axis counts the fights, in `fights` and in every result.
-    """
-    if jax.default_backend() != "cpu" or len(fights) <= TILE or len(fights) % TILE:
-        return function(fights)
-    tiles = jax.lax.map(function, fights.reshape(-1, TILE, *fights.shape[1:]))
-    return jax.tree.map(lambda result: result.reshape(-1, *result.shape[2:]), tiles)
+def _block_size(count: int, most: int) -> int:
+    blocks = min(_cores() * math.ceil(count / (_cores() * most)), count // MIN_BLOCK)
+    return math.ceil(count / blocks) if blocks > 1 and jax.default_backend() == "cpu" else count
 
 
-def _on_devices(function: Callable, shared: Any, fights: Any, axes: Any, static: dict) -> Any:
+def _for_block(
+    function: Callable[..., Result], shared: object, size: int, static: dict[str, Hashable]
+) -> Program[Result]:
+    keys = jax.ShapeDtypeStruct((size, 2), np.uint32)
+    each = program(_as_one_kernel, shared, keys, fly=function, **static)
+    each.start_compiling(shared, keys)
+    return each
+
+
+def _as_one_kernel(
+    shared: object, keys: Array, fly: Callable[..., Result], **static: Hashable
+) -> Result:
+    return as_one_kernel(functools.partial(fly, **static), shared, keys)
+
+
+def _on_devices(
+    function: Callable[..., Result], shared: object, keys: Keys, axes: Hashable, static: dict
+) -> Result:
     """Each device flies an equal share by itself. Copies of the last fight fill the shares up."""
-    count, devices = len(jax.tree.leaves(fights)[0]), jax.local_device_count()
-    filled = np.minimum(np.arange(count + -count % devices), count - 1)
-    fights = jax.tree.map(lambda array: np.asarray(array)[filled], fights)
-    program = _sharded(function, jax.tree.structure(shared), axes, *static.items())
-    results = program(jax.device_get(shared), fights)
-    if len(filled) == count:
-        return results
-    trim = functools.partial(jax.lax.slice_in_dim, start_index=0, limit_index=count)
-    return jax.tree.map(
-        lambda axis, a: trim(a, axis=axis), jax.tree.broadcast(axes, results), results
+    count = len(keys)
+    keys = keys[np.minimum(np.arange(count + -count % jax.local_device_count()), count - 1)]
+    return program(_shared_out, shared, keys, fly=function, axes=axes, count=count, **static)(
+        shared, keys
     )
 
 
-@functools.lru_cache(PROGRAMS_KEPT)
-def _sharded(function: Callable, structure: Any, axes: Any, *static: tuple[str, Any]) -> Callable:
-    each = jax.shard_map(
-        functools.partial(function, **dict(static)),
+def _shared_out(
+    shared: object,
+    keys: Array,
+    fly: Callable[..., Result],
+    axes: Hashable,
+    count: int,
+    **static: Hashable,
+) -> Result:
+    results = jax.shard_map(
+        functools.partial(fly, **static),
         mesh=Mesh(jax.local_devices(), "fights"),
         in_specs=(PartitionSpec(), PartitionSpec("fights")),
         out_specs=jax.tree.map(lambda axis: PartitionSpec(*[None] * axis, "fights"), axes),
         check_vma=False,  # or every loop that starts from constants would have to say so
+    )(shared, keys)
+    return jax.tree.map(
+        lambda result, axis: jax.lax.slice_in_dim(result, 0, count, axis=axis),
+        results,
+        jax.tree.broadcast(axes, results),
     )
-    return OutermostJit(each)
 
 
-def _on_threads(program: Callable, fights: Any, axes: Any, count: int, size: int) -> Any:
+def _on_threads(
+    fly: Callable[[np.ndarray], Result], keys: np.ndarray, axes: Hashable, size: int
+) -> Result:
     """XLA spreads short loops over cores poorly, but runs calls from several threads at once."""
-    fights = jax.tree.map(np.asarray, fights)
-    x64 = jax.enable_x64.value  # which a thread does not inherit
+    count = len(keys)
     # The last block overlaps the one before, so that all have one shape.
     firsts = [min(first, count - size) for first in range(0, count, size)]
-
-    def launch(first: int) -> Any:
-        with jax.enable_x64(x64):
-            return program(jax.tree.map(lambda array: array[first : first + size], fights))
-
-    # The first call compiles, here and not in every thread. It returns while its block runs.
-    leading, structure = jax.tree.flatten(launch(0))
-    axes = jax.tree.leaves(jax.tree.broadcast(axes, jax.tree.unflatten(structure, leading)))
-    results = [_allocate(part, axis, count) for part, axis in zip(leading, axes, strict=True)]
+    leading = fly(keys[:size])  # which returns while its block runs
+    places = jax.tree.leaves(jax.tree.broadcast(axes, leading))
+    parts, structure = jax.tree.flatten(leading)
+    results = [_allocate(part, axis, count) for part, axis in zip(parts, places, strict=True)]
 
     def run(first: int) -> None:
-        parts = jax.block_until_ready(jax.tree.leaves(launch(first)) if first else leading)
-        for result, axis, part in zip(results, axes, parts, strict=True):
+        block = jax.block_until_ready(fly(keys[first : first + size]) if first else leading)
+        for result, axis, part in zip(results, places, jax.tree.leaves(block), strict=True):
             result.swapaxes(0, axis)[first : first + size] = np.asarray(part).swapaxes(0, axis)
 
     list(_pool().map(run, firsts))  # on Ctrl-C this cancels the blocks that have not begun
@@ -130,7 +174,7 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_cores())
 
 
-def _allocate(block: Any, axis: int, count: int) -> np.ndarray:
+def _allocate(block: Array, axis: int, count: int) -> np.ndarray:
     """Room for all blocks' results, aligned to 64 bytes so that JAX takes it without a copy."""
     shape = (*block.shape[:axis], count, *block.shape[axis + 1 :])
     size = math.prod(shape) * block.dtype.itemsize

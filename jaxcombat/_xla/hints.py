@@ -1,22 +1,26 @@
-"""Hints to XLA, on which our CPU speed rests. None changes what is computed."""
+"""Hints to XLA, on which our CPU speed rests. None changes what is computed.
 
-import functools
+Beside each stands its worth: the time without it over the time with it, by `benchmarks.hints`.
+"""
+
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.experimental.xla_metadata import set_xla_metadata
-from jax.extend.core import Primitive, subjaxprs
+from jax.extend.core import Jaxpr, Primitive, subjaxprs
 from jax.interpreters import ad, batching, mlir
 
 Tree = TypeVar("Tree")
 
-# A jitted function keeps every program that it compiles. On a CPU each holds hundreds of memory
-# maps, and Linux ends a process at about 65,000: some 70 edits of a reward in one notebook. So
-# we make a jitted function for each structure of the arguments, and keep only the latest.
-PROGRAMS_KEPT = 48
+# On any other release, the hints that could abort the process or spoil a result are off.
+TESTED_RELEASES = ("0.10.2", "0.11.2", "0.12.2")
+
+
+def _is_tested_cpu() -> bool:
+    return jax.default_backend() == "cpu" and jax.__version__ in TESTED_RELEASES
 
 
 def once(tree: Tree) -> Tree:
@@ -49,49 +53,19 @@ mlir.register_lowering(_once, lambda _, value: [value])
 mlir.register_lowering(_once, mlir.lower_fun(_divide_bits_by_one, False), platform="cpu")
 
 
-# Our loops are simple. LLVM's higher levels take a third longer, and gain nothing on them.
-_NARROW = {"xla_backend_optimization_level": 1}
-# XLA stops at 256-bit vectors unless it is asked. A CPU without wider ones ignores this.
-_WIDE = _NARROW | {"xla_cpu_prefer_vector_width": 512}
-# In jax 0.10 and 0.11, XLA computes these wrongly in 512-bit vectors.
-_WRONG_WHEN_WIDE = frozenset({"atan", "atan2"})
+def compiler_options(jaxpr: Jaxpr) -> dict[str, str | bool | int]:
+    """Wide vectors where they are known to be right, and a lighter optimisation."""
+    if not _is_tested_cpu():
+        return {}
+    # Our loops are simple. LLVM's higher levels take a third longer, and gain nothing on them.
+    options: dict[str, str | bool | int] = {"xla_backend_optimization_level": 1}
+    if operations(jaxpr) <= RIGHT_WHEN_WIDE:
+        # XLA stops at 256-bit vectors unless it is asked. A CPU without wider ones ignores this.
+        options["xla_cpu_prefer_vector_width"] = 512
+    return options
 
 
-class _MustBeNarrow(Exception):
-    pass
-
-
-class OutermostJit:
-    """`jax.jit` with compiler options, which JAX allows only outside every other transformation."""
-
-    def __init__(self, function: Callable, *static: str) -> None:
-        jit = functools.partial(jax.jit, static_argnames=static)
-        plain = jit(functools.partial(function))  # a new function, with caches of its own
-
-        def wide(*arguments: Any, **settings: Any) -> Any:
-            if _operations(plain.trace(*arguments, **settings).jaxpr.jaxpr) & _WRONG_WHEN_WIDE:
-                raise _MustBeNarrow
-            return plain(*arguments, **settings)
-
-        is_cpu = jax.default_backend() == "cpu"
-        self._jitted = jit(wide, compiler_options=_WIDE) if is_cpu else plain
-        self._narrow = jit(plain, compiler_options=_NARROW)
-
-    def __call__(self, *arguments: Any, **settings: Any) -> Any:
-        return self._attempt(lambda jitted: jitted(*arguments, **settings))
-
-    def trace(self, *arguments: Any, **settings: Any) -> Any:
-        return self._attempt(lambda jitted: jitted.trace(*arguments, **settings))
-
-    def _attempt(self, use: Callable[[Any], Any]) -> Any:
-        try:
-            return use(self._jitted)
-        except _MustBeNarrow:
-            self._jitted = self._narrow
-        return use(self._narrow)
-
-
-def as_one_kernel(function: Callable[..., Tree], *arguments: Any) -> Tree:
+def as_one_kernel(function: Callable[..., Tree], *arguments: object) -> Tree:
     """`function(*arguments)`, compiled on a CPU into one native function where that is possible.
 
     Otherwise XLA's runtime dispatches each of a step's hundred-odd loops by itself and passes
@@ -100,14 +74,14 @@ def as_one_kernel(function: Callable[..., Tree], *arguments: Any) -> Tree:
     """
 
     @jax.jit
-    def program(*arguments: Any) -> tuple[Tree, Array]:
+    def program(*arguments: object) -> tuple[Tree, Array]:
         return function(*arguments), _true_from(arguments)
 
-    if jax.default_backend() != "cpu":
+    if not _is_tested_cpu():
         return function(*arguments)
     results, true = program(*arguments)
     has_empty = any(jnp.size(leaf) == 0 for leaf in jax.tree.leaves(arguments))
-    if has_empty or not is_plain(program.trace(*arguments).jaxpr.jaxpr):
+    if has_empty or not operations(program.trace(*arguments).jaxpr.jaxpr) <= PLAIN:
         return results
     # This marks the operation that produced the value: the call.
     true = set_xla_metadata(true, xla_cpu_small_call="true", inlineable="false")
@@ -116,7 +90,7 @@ def as_one_kernel(function: Callable[..., Tree], *arguments: Any) -> Tree:
     return jax.tree.unflatten(jax.tree.structure(results), [first, *others])
 
 
-def _true_from(arguments: Any) -> Array:
+def _true_from(arguments: object) -> Array:
     """True, by a sum that XLA cannot see through and that reads every argument.
 
     In jax 0.10, XLA aborts the process if a kernel's argument turns out to be unused.
@@ -131,7 +105,7 @@ def _true_from(arguments: Any) -> Array:
 
 # Operations that need no help from XLA's runtime. Matrix products, sorts and callbacks do.
 # So do sums, maxima and minima, which XLA hands to a library once they are large.
-_PLAIN = frozenset(
+PLAIN = frozenset(
     """abs add and argmax argmin atan atan2 broadcast_in_dim clamp concatenate cond
     convert_element_type cos custom_jvp_call custom_vmap_call div eq exp floor gather ge gt
     integer_pow iota is_finite jit le log log1p logistic lt max min mul ne neg not once or pow
@@ -139,18 +113,21 @@ _PLAIN = frozenset(
     scan select_n shift_right_logical sign sin slice sqrt square squeeze stack stop_gradient
     sub tan tanh transpose unstack while xor""".split()  # noqa: SIM905
 )
+# A test compares each of these in wide and narrow vectors. XLA has got the arctangents wrong.
+RIGHT_WHEN_WIDE = (PLAIN - {"atan", "atan2"}) | frozenset(
+    """add_any bitcast_convert_type cumsum custom_vjp_call dot_general dynamic_slice
+    dynamic_update_slice erf_inv expm1 pad random_bits random_fold_in random_split reduce_max
+    reduce_min reduce_sum rev rsqrt scatter scatter-add shift_left split
+    xla_metadata_value""".split()  # noqa: SIM905
+)
 
 
-def is_plain(jaxpr: Any) -> bool:
-    return _operations(jaxpr) <= _PLAIN
-
-
-def _operations(jaxpr: Any) -> set[str]:
+def operations(jaxpr: Jaxpr) -> set[str]:
     names = {equation.primitive.name for equation in jaxpr.eqns}
-    return names.union(*map(_operations, subjaxprs(jaxpr)))
+    return names.union(*map(operations, subjaxprs(jaxpr)))
 
 
-def map_candidates(function: Callable[..., Tree], candidates: Any, *context: Any) -> Tree:
+def map_candidates(function: Callable[..., Tree], candidates: object, *context: object) -> Tree:
     """`function(*context, candidate)` for each candidate, with no gradient.
 
     A plain `vmap` would give a batch of fights the layout [fights, candidates], whose inner loop
@@ -159,11 +136,11 @@ def map_candidates(function: Callable[..., Tree], candidates: Any, *context: Any
     """
 
     @jax.custom_batching.custom_vmap
-    def mapped(candidates: Any, context: Any) -> Tree:
+    def mapped(candidates: object, context: tuple) -> Tree:
         return jax.vmap(lambda candidate: function(*context, candidate))(candidates)
 
     @mapped.def_vmap
-    def for_many_fights(size: int, batched: Any, candidates: Any, context: Any) -> tuple:
+    def for_many_fights(size: int, batched: list, candidates: object, context: tuple) -> tuple:
         candidate_axes, context_axes = jax.tree.map(lambda has: 0 if has else None, batched)
         over_fights = jax.vmap(function, (*context_axes, candidate_axes), axis_size=size)
         transposed = jax.tree.map(jnp.transpose, candidates)

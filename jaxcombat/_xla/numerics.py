@@ -6,7 +6,7 @@ polynomials instead (minimax fits, good to about 2e-7), which compile to vector 
 
 import math
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 Tree = TypeVar("Tree")
+# One number: an array inside the simulator, though users may write a plain one.
+Number = Array | float
 
 # Coefficients of x⁰, x², x⁴, ... in sin(x)/x and cos(x) up to π/2, and in arctan(x)/x up to 1.
 _SINE = (1.0, -0.166666605, 0.00833308817, -0.00019811113, 2.60893336e-06)
@@ -61,7 +63,7 @@ def angle_from(along: Array, across: Array) -> Array:
     return jnp.where(along < 0, math.pi - angle, angle)
 
 
-def arctan(value: Array) -> Array:
+def arctan(value: Number) -> Array:
     return math.pi / 2 - angle_from(value, jnp.ones_like(value))
 
 
@@ -72,12 +74,12 @@ def length(*parts: ArrayLike) -> Array:
     return jnp.where(vanishes, 0.0, jnp.sqrt(jnp.where(vanishes, 1.0, squared)))
 
 
-def wrap(angle: Array) -> Array:
+def wrap(angle: Number) -> Array:
     """The same angle in [-π, π]."""
     return angle - 2 * math.pi * jnp.floor(angle * (0.5 / math.pi) + 0.5)
 
 
-def sign(value: Array) -> Array:
+def sign(value: Number) -> Array:
     """-1 or 1, never 0."""
     return jnp.where(value < 0, -jnp.ones_like(value), 1)
 
@@ -85,3 +87,19 @@ def sign(value: Array) -> Array:
 def select(condition: ArrayLike, if_true: Tree, if_false: Tree) -> Tree:
     """`jnp.where` over two pytrees of one structure."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+class LongSum(NamedTuple):
+    """Kahan's sum. In float32 a plain one of ten million equal terms is a tenth off."""
+
+    total: Array
+    excess: Array  # what rounding has added to the total, and the next term takes off
+
+    @classmethod
+    def zero(cls, like: ArrayLike) -> "LongSum":
+        return cls(jnp.zeros_like(like), jnp.zeros_like(like))
+
+    def plus(self, term: Array) -> "LongSum":
+        term = term - self.excess
+        total = self.total + term
+        return LongSum(total, (total - self.total) - term)

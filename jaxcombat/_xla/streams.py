@@ -39,9 +39,13 @@ class Stream(NamedTuple):
 
     @classmethod
     def of(cls, key: "Key") -> "Stream":
+        """From a key of any kind, or from its words."""
         if isinstance(key, Stream):
             return key
-        words = jax.random.key_data(key)
+        if not hasattr(key, "dtype"):
+            raise TypeError(f"key must be a JAX key such as jax.random.key(0), not {key!r}.")
+        is_typed = jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
+        words = jax.random.key_data(key) if is_typed else jnp.asarray(key)
         if words.ndim != 1:
             raise ValueError(f"Expected one key but got {words.shape[:-1]}. Use jax.vmap for many.")
         return cls(words[-1], words[0])

@@ -5,8 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcombat.env.env import Env
-from jaxcombat.env.scenarios import make
+from jaxcombat.env.env import Env, make, require_env
 from jaxcombat.parts.actions import ActionSpace
 
 # Features are of about unit size, but height and users' own have no bound. Checkers refuse inf.
@@ -16,8 +15,7 @@ OBSERVATION_LIMIT = 1e30
 def as_env(env: Env | str, settings: dict[str, Any]) -> Env:
     if isinstance(env, str):
         return make(env, **settings)
-    if not isinstance(env, Env):
-        raise TypeError(f"env must be a scenario's name or come from jaxcombat.make, not {env!r}.")
+    require_env(env)
     return env.replace(**settings)
 
 

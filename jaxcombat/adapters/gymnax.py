@@ -8,11 +8,16 @@ from gymnax.environments import environment, spaces
 from jax import Array
 
 from jaxcombat._xla.numerics import select
+from jaxcombat._xla.programs import jit
 from jaxcombat.adapters.common import OBSERVATION_LIMIT, action_bounds, as_env
-from jaxcombat.env.env import Env, State
+from jaxcombat.env.env import Env
+from jaxcombat.env.match import State
 from jaxcombat.game.rules import terminates
+from jaxcombat.game.step import outcome, views
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
 class EnvState(State):
     @property
     def time(self) -> Array:
@@ -90,11 +95,8 @@ class GymnaxEnv(environment.Environment):
 
     def is_terminated(self, state: EnvState, params: Any) -> Array:
         """As far as a state shows it: the crash that a NaN action counts as leaves no trace."""
-        down = state.own.z <= 0, state.opponent.z <= 0
-        outcome = self._env(params).rule.judge(
-            state.own_lock, state.opponent_lock, *down, state.step
-        )
-        return terminates(outcome)
+        env = self._env(params)
+        return terminates(outcome(env, state, views(env, state), broken=(False, False)))
 
     def action_space(self, params: Any = None) -> spaces.Space:
         env = self._env(params)
@@ -119,13 +121,13 @@ class GymnaxEnv(environment.Environment):
         return obs, state, reward, info
 
 
-@jax.jit
+@jit
 def _reset(env: Env, key: Array) -> tuple[Array, EnvState]:
     state = env.begin(key)
     return env.observe(state), EnvState(**vars(state))
 
 
-@jax.jit
+@jit
 def _step(env: Env, key: Array | None, state: State, action: Array) -> Any:
     state, timestep = env.step(state, action)
     info = {

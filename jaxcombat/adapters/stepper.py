@@ -5,29 +5,28 @@ therefore packed, and all results come back in one table.
 """
 
 import dataclasses
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax import Array
 
-from jaxcombat._xla.hints import OutermostJit, as_one_kernel
+from jaxcombat._xla.hints import as_one_kernel
 from jaxcombat._xla.numerics import select
-from jaxcombat._xla.streams import Key, Stream
+from jaxcombat._xla.programs import Program, jit, program
+from jaxcombat._xla.streams import Stream
 from jaxcombat.adapters.common import checked_actions
 from jaxcombat.adapters.packing import Packed, pack
 from jaxcombat.checks import require_count
-from jaxcombat.env.env import Env, State, Use, example_transition
+from jaxcombat.env.env import Env
+from jaxcombat.env.match import State
 from jaxcombat.env.rollout import require_room
-from jaxcombat.game.fight import Fight
-from jaxcombat.game.flight import Aircraft, Command
+from jaxcombat.game.flight import Aircraft
 from jaxcombat.game.rules import Outcome, terminates
-from jaxcombat.parts.actions import ACTION_SPACES
-from jaxcombat.pilots.protocol import Memory, Pilot
+from jaxcombat.game.step import Use, draws
+from jaxcombat.pilots.base import Told
 
 # The columns of a seat's row. After these come the reward's terms, and then the observation.
 REWARD, OUTCOME, OWN, OPPONENT, FIRST_TERM = 0, 1, slice(2, 8), slice(8, 14), 14
@@ -35,71 +34,43 @@ REWARD, OUTCOME, OWN, OPPONENT, FIRST_TERM = 0, 1, slice(2, 8), slice(8, 14), 14
 KEEP, FOLLOW, SEED = range(3)
 
 
-class _Told(Pilot):
-    """Flies the action that the caller chose for the second seat."""
-
-    action: Array
-    actions: str = struct.field(pytree_node=False)
-
-    def act(self, memory: Memory, key: Key, fight: Fight) -> tuple[Memory, Command]:
-        return memory, ACTION_SPACES[self.actions].decode(self.action, fight)
-
-
-def _seats(state: State, fight: Any, seats: int) -> list[tuple[State, Any]]:
-    """Each open seat's view. The second has a sensor like the first's, with noise of its own."""
-    second = state.replace(stream=state.episode_key(Use.SENSOR)), fight.swapped()
-    return [(state, fight), second][:seats]
-
-
-def _row(env: Env, state: State, fight: Fight, reward: Any, outcome: Any, terms: Any) -> Array:
-    obs = env.observation.columns(env.sense(state, fight))
-    columns = reward, outcome, *fight.own, *fight.opponent, *terms, *obs
+def _row(env: Env, state: State, seat: int, outcome: Array | int, terms: list) -> Array:
+    columns = sum(terms), outcome, *state.own, *state.opponent, *terms, *env.features(state, seat)
     return jnp.stack([jnp.asarray(column, env.dtype) for column in columns])
 
 
 def _step(env: Env, state: State, actions: Array, seats: int) -> tuple[State, list[Array]]:
-    if seats == 2:
-        env = dataclasses.replace(env, opponent=_Told(actions[1], env.actions))
-    fight = env.view(state)
-    state, transition = env.play(state, fight, env.action_space.decode(actions[0], fight))
-    rows = []
-    for sensing, t in _seats(state, transition, seats):
-        reward, terms = env.score(t)
-        rows.append(_row(env, sensing, t.after, reward, t.outcome, terms.values()))
-    return state, rows
+    state, turns = env.play(state, [Told(action, env.actions) for action in actions], scored=seats)
+    return state, [
+        _row(env, state, seat, turn.transition.outcome, list(turn.terms.values()))
+        for seat, turn in enumerate(turns[:seats])
+    ]
 
 
 def _reset(env: Env, state: State, order: Array, seats: int) -> tuple[State, list[Array]]:
     what, high, low = order
-    stream = select(what == SEED, Stream(low, high), state.episode_key(Use.NEXT_EPISODE))
-    state = select(what == KEEP, state, env.begin(stream))
-    zeros = [0] * len(_term_names(env))
-    views = _seats(state, env.view(state), seats)
-    return state, [_row(env, *view, 0, Outcome.RUNNING.value, zeros) for view in views]
+    stream = select(what == SEED, Stream(low, high), draws(state.stream, Use.NEXT_EPISODE))
+    state = select(what == KEEP, state, env.begin(stream, [Told()] * seats))
+    zeros = [0] * len(env.term_names)
+    return state, [_row(env, state, seat, Outcome.RUNNING.value, zeros) for seat in range(seats)]
 
 
-def _term_names(env: Env) -> list[str]:
-    return list(jax.eval_shape(env.score, example_transition(env))[1])
+def _for_all(
+    env: Packed, state: Packed, given: Array, one: Callable, seats: int
+) -> tuple[Packed, Array]:
+    """`_step` or `_reset` for a batch of packed states, whose last axis counts the fights."""
 
-
-@functools.cache
-def _program(function: Callable, seats: int) -> Callable:
-    """`function` for a batch of packed states, whose last axis counts the fights."""
-
-    def one(env: Packed, state: Packed, given: Array) -> tuple[Packed, Array]:
-        after, rows = function(env.unpack(), state.unpack(), given, seats)
+    def packed(env: Packed, state: Packed, given: Array) -> tuple[Packed, Array]:
+        after, rows = one(env.unpack(), state.unpack(), given, seats)
         return pack(after), jnp.stack(rows)
 
-    def many(env: Packed, state: Packed, given: Array) -> tuple[Packed, Array]:
-        return as_one_kernel(jax.vmap(one, (None, -1, 0), -1), env, state, given)
-
-    return OutermostJit(many)
+    return as_one_kernel(jax.vmap(packed, (None, -1, 0), -1), env, state, given)
 
 
-@jax.jit(static_argnums=1)
-def _prepare(env: Env, count: int) -> tuple[Packed, Packed]:
+@jit
+def _prepare(env: Env, count: int, seats: int) -> tuple[Packed, Packed]:
     """The packed environment, and blank states for the first reset to fill."""
-    state = jax.eval_shape(lambda: pack(env.begin(jax.random.key(0))))
+    state = jax.eval_shape(lambda: pack(env.begin(jax.random.key(0), [Told()] * seats)))
     return pack(env), jax.tree.map(lambda leaf: jnp.zeros((*leaf.shape, count), leaf.dtype), state)
 
 
@@ -144,11 +115,14 @@ class Stepper:
     def __init__(self, env: Env, count: int, seats: int = 1, keep_paths: bool = False) -> None:
         require_count("num_envs", count)
         require_room(env, count)
-        self.env = env if seats == 1 else dataclasses.replace(env, opponent=Pilot())
+        self.env = env if seats == 1 else dataclasses.replace(env, opponent=None)
         self.count, self.seats = count, seats
         self.ended = np.zeros(count, bool)
-        self._dtype, self._term_names = env.dtype, _term_names(env)
-        self._packed_env, self._state = _prepare(self.env, count)
+        self._dtype, self._term_names = env.dtype, env.term_names
+        self._packed_env, self._state = _prepare(self.env, count=count, seats=seats)
+        self._programs: dict[
+            Callable, Program
+        ] = {}  # held, since a look-up takes as long as a step
         self._has_begun = False
         self._paths: list[list] = [[] for _ in range(count if keep_paths else 0)]
 
@@ -196,7 +170,10 @@ class Stepper:
         return [viz.frame(Aircraft(*table[OWN]), Aircraft(*table[OPPONENT])) for table in tables]
 
     def _run(self, function: Callable, given: np.ndarray) -> Results:
-        self._state, table = _program(function, self.seats)(self._packed_env, self._state, given)
+        arguments = self._packed_env, self._state, given
+        if function not in self._programs:
+            self._programs[function] = program(_for_all, *arguments, one=function, seats=self.seats)
+        self._state, table = self._programs[function](*arguments)
         return Results(np.asarray(table), self._term_names)
 
     def require_begun(self) -> None:

@@ -1,106 +1,109 @@
 """Fights between any two pilots, with one compiled program for each pilot and none for a pair.
 
 `evaluate` compiles both pilots into its loop, which for a league of n would take n² programs.
-Here the loop runs in Python, and at each step calls each pilot's program and then the simulator's.
+Here the loop runs in Python, and at each step calls each pilot's program and then the game's.
 """
 
 import dataclasses
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcombat._xla.hints import OutermostJit, as_one_kernel, once
+from jaxcombat._xla.hints import as_one_kernel, once
 from jaxcombat._xla.numerics import select
-from jaxcombat._xla.streams import Stream
-from jaxcombat.env.env import Env, State, Use
+from jaxcombat._xla.programs import Program, program
+from jaxcombat.env.env import Env
+from jaxcombat.env.match import State
 from jaxcombat.game.flight import Loads
 from jaxcombat.game.rules import Outcome, mirror
-from jaxcombat.pilots.protocol import Memory, Pilot
+from jaxcombat.game.step import SEATS, Use, draws, views
+from jaxcombat.parts.observations import Observation
+from jaxcombat.parts.protocols import Pilot
+from jaxcombat.pilots.base import Told
 from jaxcombat.uncertainty.adversary import WorstCase
 
 _STEPS_BETWEEN_LOOKS = 16  # looking whether all fights have ended makes Python wait for the device
 
 
-class _Relay(Pilot):
-    """Flies the command that was put in its memory."""
+class League:
+    """Each pair flies each start twice: once from each seat."""
 
-    def act(self, memory: Any, key: Any, fight: Any) -> tuple[Memory, Loads]:
-        return (), memory
+    def __init__(self, env: Env, pilots: Sequence[Pilot], keys: Array) -> None:
+        # Stripped of all that plays no part, so that leagues share their programs.
+        env = dataclasses.replace(env, opponent=None, name="league", actions="controls")
+        if not isinstance(env.deviations, WorstCase):  # which alone makes outcomes depend on these
+            env = dataclasses.replace(env, reward=None, observation=Observation())
+        self._env, self._pilots = env, jax.device_put(pilots)  # or weights are copied at each step
+        is_own = np.repeat([True, False], len(keys))
+        self._seats = jax.device_put([is_own, ~is_own])
+        self._held: dict[tuple, Program] = {}  # a large league would outgrow the cache
+        self._start = self._for_all(_begin, 0, env, np.tile(keys, (2, 1)))
+
+    def duel(self, *pair: int) -> np.ndarray:
+        """The first pilot's outcomes, [2, starts]: from own's seat, and from the opponent's."""
+        (state, outcome), run = self._start, self._for_all
+        sides = [(i, (self._env, self._pilots[i]), self._seats[s]) for s, i in enumerate(pair)]
+        memories = [run(_init, i, shared, state, seat) for i, shared, seat in sides]
+        while np.any(np.asarray(outcome) == Outcome.RUNNING):
+            for _ in range(_STEPS_BETWEEN_LOOKS):
+                answers = [
+                    run(_act, i, shared, state, seat, memory)
+                    for (i, shared, seat), memory in zip(sides, memories, strict=True)
+                ]
+                commands, memories = map(list, zip(*answers, strict=True))
+                state, outcome = run(
+                    _advance, 0, self._env, state, self._seats[0], commands, outcome
+                )
+        return np.asarray(outcome).reshape(2, -1)
+
+    def _for_all(self, function: Callable, pilot: int, *arguments: object) -> tuple:
+        if (function, pilot) not in self._held:
+            self._held[function, pilot] = program(_batched, *arguments, one=function)
+        return self._held[function, pilot](*arguments)
 
 
-def duel(env: Env, pilot: Pilot, rival: Pilot, keys: Array) -> np.ndarray:
-    """`pilot`'s outcomes, [2, starts]: from own's seat, and from the opponent's.
+def _batched(shared: object, *fights: object, one: Callable) -> tuple:
+    def for_all(shared: object, *fights: object) -> tuple:
+        return jax.vmap(functools.partial(one, shared))(*fights)
 
-    The environment's own opponent takes no part.
-    """
-    env = dataclasses.replace(env, opponent=_Relay(), name="duel", actions="controls")
-    if not isinstance(env.deviations, WorstCase):  # which alone makes outcomes depend on rewards
-        env = dataclasses.replace(env, reward=None)  # type: ignore[arg-type]
-    is_own = np.repeat([True, False], len(keys))
-    seats = jax.device_put([is_own, ~is_own])
-    pilots = jax.device_put([pilot, rival])  # or NumPy weights would be copied at every step
-    state, outcome = _batched(_begin)(env, np.tile(keys, (2, 1)))
-    memories = [_batched(_init)(pilots[i], state, seats[i]) for i in (0, 1)]
-    act, advance = _batched(_act), _batched(_advance)
-    while np.any(np.asarray(outcome) == Outcome.RUNNING):
-        for _ in range(_STEPS_BETWEEN_LOOKS):
-            answers = [act((env, pilots[i]), state, seats[i], memories[i]) for i in (0, 1)]
-            commands, memories = map(list, zip(*answers, strict=True))
-            state, outcome = advance(env, state, seats[0], commands, outcome)
-    return np.asarray(outcome).reshape(2, -1)
-
-
-@functools.cache
-def _batched(function: Callable) -> Callable:
-    """`function(shared, *one_fight)`, compiled for many fights."""
-
-    def for_all(shared: Any, *fights: Any) -> Any:
-        return jax.vmap(functools.partial(function, shared))(*fights)
-
-    is_hot = function in (_act, _advance)
-    return OutermostJit(functools.partial(as_one_kernel, for_all) if is_hot else for_all)
+    is_hot = one in (_act, _advance)
+    return as_one_kernel(for_all, shared, *fights) if is_hot else for_all(shared, *fights)
 
 
 def _begin(env: Env, key: Array) -> tuple[State, Array]:
-    return env.begin(key), jnp.int32(Outcome.RUNNING)
+    return env.begin(key, [Told(), Told()]), jnp.int32(Outcome.RUNNING)
 
 
-def _seat_key(key_for: Callable[[Use], Stream], is_own: Array) -> Stream:
-    return select(is_own, key_for(Use.OWN_PILOT), key_for(Use.OPPONENT))
-
-
-def _init(pilot: Pilot, state: State, is_own: Array) -> Memory:
-    return pilot.init(_seat_key(state.episode_key, is_own))
+def _init(shared: tuple[Env, Pilot], state: State, is_own: Array) -> object:
+    return shared[1].init(select(is_own, *(draws(state.stream, Use.PILOT, s) for s in SEATS)))
 
 
 def _act(
-    shared: tuple[Env, Pilot], state: State, is_own: Array, memory: Memory
-) -> tuple[Loads, Memory]:
+    shared: tuple[Env, Pilot], state: State, is_own: Array, memory: object
+) -> tuple[Loads, object]:
     env, pilot = shared
-    fight = env.view(state)
     # The rule and the physics are the same from both seats, and stay one number for all fights.
-    fight = jax.tree.map(
+    key, fight = jax.tree.map(
         lambda own, other: own if own is other else once(jnp.where(is_own, own, other)),
-        fight,
-        fight.swapped(),
+        *(
+            (draws(state.stream, Use.PILOT, seat, state.step), env.sense(state, fight, seat))
+            for seat, fight in enumerate(views(env, state))
+        ),
     )
-    if env.sensor is not None:  # both seats look through it, each with noise of its own
-        noise = state.step_key(Use.SENSOR)
-        fight = env.sensor(select(is_own, noise, noise.child(0)), fight)
-    memory, command = pilot.act(memory, _seat_key(state.step_key, is_own), fight)
-    return Loads(*(load.astype(env.dtype) for load in command.limited(fight.own_airframe))), memory
+    memory, command = pilot.act(memory, key, fight)
+    return Loads(*(jnp.asarray(n, env.dtype) for n in command.limited(fight.own_airframe))), memory
 
 
 def _advance(
     env: Env, state: State, is_own: Array, commands: list[Loads], outcome: Array
 ) -> tuple[State, Array]:
     """One step. `is_own` and `outcome` are those of the pilot that gave the first command."""
-    own, opponent = select(is_own, commands, commands[::-1])
-    state, t = env.play(state.replace(opponent_memory=opponent), env.view(state), own)
-    latest = jnp.where(is_own, t.outcome, mirror(t.outcome))
+    seated = [Told(command) for command in select(is_own, commands, commands[::-1])]
+    state, turns = env.play(state, seated, scored=int(env.reward is not None))
+    latest = turns[0].transition.outcome
+    latest = jnp.where(is_own, latest, mirror(latest))
     return state, jnp.where(outcome == Outcome.RUNNING.value, latest, outcome)

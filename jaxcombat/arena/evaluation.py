@@ -1,65 +1,68 @@
 """Exactly one episode per start, so that short fights count no more than long ones."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcombat._xla.blocks import in_blocks
-from jaxcombat._xla.numerics import select
+from jaxcombat._xla.blocks import compile_blocks, in_blocks, split
+from jaxcombat._xla.numerics import LongSum, select
 from jaxcombat.arena.report import Report
-from jaxcombat.checks import require_count
-from jaxcombat.env.env import Env, State
+from jaxcombat.checks import require_count, require_seed
+from jaxcombat.env.env import Env, require_env
+from jaxcombat.env.match import State
 from jaxcombat.env.parts import as_own_pilot
-from jaxcombat.env.rollout import fresh_memory, play, require_room, split
+from jaxcombat.env.rollout import require_room
 from jaxcombat.game.rules import Outcome
-from jaxcombat.pilots.protocol import Memory, Pilot
+from jaxcombat.parts.protocols import Pilot, PilotLike
 
 
-class Result(NamedTuple):
+class _Result(NamedTuple):
     outcome: Array  # [] int32
-    own_return: Array  # []
-    opponent_return: Array  # [], by the same reward from the other seat
+    returns: list[LongSum]  # [] for each seat, by the same reward
     length: Array  # [] int32, steps
 
 
-def evaluate(pilot: Any, env: Env, episodes: int = 1024, seed: int = 1) -> Report:
+def evaluate(pilot: PilotLike, env: Env, episodes: int = 1024, seed: int = 1) -> Report:
     """Fly `pilot` against the environment's opponent, with no exploration noise.
 
     Episode i is the first of fight i in `rollout(env, pilot, jax.random.key(seed), episodes, ...)`.
     """
-    require_count("seed", seed, 0, 2**32 - 1)
-    return evaluate_with_key(pilot, env, episodes, jax.random.key(seed))
-
-
-def evaluate_with_key(pilot: Any, env: Env, episodes: int, key: Array) -> Report:
-    if not isinstance(env, Env):
-        raise TypeError(
-            f"evaluate takes (pilot, env), with env from make, not {type(env).__name__}."
-        )
+    if isinstance(pilot, Env):
+        raise TypeError("evaluate takes (pilot, env), in that order.")
+    require_env(env)
+    require_seed(seed)
     require_count("episodes", episodes)
-    pilot = as_own_pilot(pilot, env)
     require_room(env, episodes)
-    return Report(*jax.device_get(in_blocks(_episodes, (env, pilot), split(key, episodes))))
+    return fly_episodes(env, as_own_pilot(pilot, env), split(jax.random.key(seed), episodes))
 
 
-def _step(env: Env, pilot: Pilot, state: State, memory: Memory, result: Result) -> tuple:
-    state, memory, t = play(env, pilot, state, memory)
-    own, opponent = env.score(t)[0], env.score(t.swapped())[0]
-    later = Result(t.outcome, result.own_return + own, result.opponent_return + opponent, t.step)
-    # A fight that has ended flies on unseen, which is cheaper than holding it still.
-    return state, memory, select(result.outcome == Outcome.RUNNING.value, later, result)
+def fly_episodes(env: Env, pilot: Pilot, keys: Array) -> Report:
+    return Report(*jax.device_get(in_blocks(_episodes, (env, pilot), keys)))
 
 
-def _episodes(shared: tuple[Env, Pilot], keys: Array) -> Result:
+def start_compiling(env: Env, pilot: Pilot, episodes: int) -> None:
+    """What `fly_episodes` will need. Shapes will do for the arrays."""
+    compile_blocks(_episodes, (env, pilot), episodes)
+
+
+def _episodes(shared: tuple[Env, Pilot], keys: Array) -> tuple[Array, ...]:
     env, pilot = shared
-    state = jax.vmap(env.begin)(keys)
-    memory = jax.vmap(fresh_memory, (None, 0))(pilot, state)
-    zero = jnp.zeros_like(state.own.z)
-    *_, result = jax.lax.while_loop(
-        lambda carry: jnp.any(carry[2].outcome == Outcome.RUNNING.value),
-        lambda carry: jax.vmap(_step, (None, None, 0, 0, 0))(env, pilot, *carry),
-        (state, memory, Result(state.step, zero, zero, state.step)),
+
+    def step(state: State, result: _Result) -> tuple[State, _Result]:
+        state, turns = env.play(state, [pilot], scored=2)
+        returns = [
+            total.plus(turn.reward) for total, turn in zip(result.returns, turns, strict=True)
+        ]
+        later = _Result(turns[0].transition.outcome, returns, state.step)
+        # A fight that has ended flies on unseen, which is cheaper than holding it still.
+        return state, select(result.outcome == Outcome.RUNNING.value, later, result)
+
+    state = jax.vmap(lambda key: env.begin(key, [pilot]))(keys)
+    _, result = jax.lax.while_loop(
+        lambda carry: jnp.any(carry[1].outcome == Outcome.RUNNING.value),
+        lambda carry: jax.vmap(step)(*carry),
+        (state, _Result(state.step, [LongSum.zero(state.own.z)] * 2, state.step)),
     )
-    return result
+    return result.outcome, *(each.total for each in result.returns), result.length

@@ -1,7 +1,6 @@
 """The result of an evaluation."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 
@@ -40,7 +39,7 @@ class Report:
     def mean_return(self) -> float:
         return float(self.returns.mean())
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> dict:
         """Plain numbers, ready for JSON."""
         return {
             "episodes": self.episodes,

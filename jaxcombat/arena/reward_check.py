@@ -3,13 +3,14 @@
 import dataclasses
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxcombat._xla.programs import jit
 from jaxcombat.arena.reward_trials import (
     FLIGHTS,
     HARD_POSES,
@@ -20,11 +21,13 @@ from jaxcombat.arena.reward_trials import (
     hard_poses,
 )
 from jaxcombat.checks import one_line, require_range, require_scalar
-from jaxcombat.env.env import Env
-from jaxcombat.env.scenarios import make
+from jaxcombat.env.env import Env, make, require_env
+from jaxcombat.env.parts import as_reward
 from jaxcombat.game.fight import Transition
+from jaxcombat.game.memory import REWARD
 from jaxcombat.game.rules import Outcome
 from jaxcombat.parts.observations import Observation
+from jaxcombat.parts.protocols import RewardLike
 from jaxcombat.pilots import Straight
 
 _STEPS, _MOST_STEPS = 400, 2000  # flights last a multiple of the first, so that rules share them
@@ -86,7 +89,7 @@ class RewardCheck:
         title = f"return at discount {self.discount:g}"
         width = max(map(len, [title, *self.ranges, *self.comparisons]))
 
-        def row(name: str, *cells: Any) -> str:
+        def row(name: str, *cells: str | float) -> str:
             cells = tuple(cell if isinstance(cell, str) else f"{cell:.4g}" for cell in cells)
             return f"{one_line(name):<{width}}" + "".join(f"{cell:>12}" for cell in cells)
 
@@ -105,25 +108,24 @@ class RewardCheck:
         return "\n".join(lines)
 
 
-def check(reward: Any, env: Env | None = None, discount: float = 0.98) -> RewardCheck:
+def check(reward: RewardLike, env: Env | None = None, discount: float = 0.98) -> RewardCheck:
     """Try `reward` at hard poses and on scripted flights, for a learner with this `discount`.
 
-    The flights have the environment's rule, start, physics and airframes. They are flown without
+    The flights have the environment's rules, flight and start. They are flown without
     deviations against an opponent that flies straight, so that winning is there for the taking.
     """
     env = make("straight-v0") if env is None else env
-    if not isinstance(env, Env):
-        raise TypeError(f"check takes (reward, env), with env from make, not {env!r}.")
+    require_env(env)
     require_scalar("discount", discount)
     require_range("discount", discount, 0, 1, "(]")
     # Stripped of all that plays no part, so that environments and rewards share the flights.
-    bare: dict[str, Any] = {"deviations": None, "sensor": None, "reward": None, "name": "check"}
+    bare: dict = {"deviations": None, "sensor": None, "reward": None, "name": "check"}
     arena = dataclasses.replace(
         env, opponent=Straight(), observation=Observation(), actions="controls", **bare
     )
-    judge = arena.replace(reward=reward)
+    judge = dataclasses.replace(arena, reward=as_reward(reward, env))
     steps = min(_STEPS * math.ceil(int(env.rule.episode_steps) / _STEPS), _MOST_STEPS)
-    flown = flights(arena, steps)
+    flown = flights(arena, steps=steps)
     terms, at_poses, is_smooth = jax.device_get(_try(judge, flown, hard_poses(arena)))
 
     shape = len(FLIGHTS), STARTS, steps
@@ -144,12 +146,19 @@ def check(reward: Any, env: Env | None = None, discount: float = 0.98) -> Reward
     return RewardCheck(findings, ranges, comparisons, flat_share, float(discount))
 
 
-@jax.jit
+@jit
 def _try(env: Env, flown: Transition, poses: Transition) -> tuple[dict, dict, dict]:
     """By term: the values in flight, those at the poses, and whether the gradient is finite."""
 
+    first = REWARD.init(env.reward, jax.random.key(0))
+
     def terms(t: Transition) -> dict[str, Array]:
-        return env.score(t)[1]
+        return env.score(first, t)[1]
+
+    def along(key: Array, flight: Transition) -> dict[str, Array]:
+        if not jax.tree.leaves(first):
+            return jax.vmap(terms)(flight)
+        return jax.lax.scan(env.score, REWARD.init(env.reward, key), flight)[1]
 
     def is_smooth(name: str, t: Transition) -> Array:
         # The simulator's own gradients are finite, so those for the transition tell all.
@@ -158,12 +167,13 @@ def _try(env: Env, flown: Transition, poses: Transition) -> tuple[dict, dict, di
             (f.own, f.opponent, f.own_attitude, f.opponent_attitude, f.geometry)
             for f in (slope, slope.before)
         ]
-        leaves = jax.tree.leaves((moving, slope.loads, slope.opponent_loads))
+        leaves = jax.tree.leaves((moving, slope.own_loads, slope.opponent_loads))
         return jnp.isfinite(jnp.stack(leaves)).all()
 
     at_poses = jax.vmap(terms)(poses)
     smooth = jax.vmap(lambda t: {name: is_smooth(name, t) for name in at_poses})(poses)
-    return jax.vmap(jax.vmap(terms))(flown), at_poses, smooth
+    keys = jax.vmap(jax.random.key)(jnp.arange(len(flown.step)) % STARTS)
+    return jax.vmap(along)(keys, flown), at_poses, smooth
 
 
 def _finite_range(values: np.ndarray) -> tuple[float, float]:

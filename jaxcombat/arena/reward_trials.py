@@ -8,17 +8,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcombat._xla.numerics import Tree, select
-from jaxcombat.env.env import Env, State, Use
+from jaxcombat._xla.numerics import Number, Tree, select
+from jaxcombat._xla.programs import jit
+from jaxcombat.env.env import Env
+from jaxcombat.env.match import State
+from jaxcombat.env.staging import arrival
 from jaxcombat.game.fight import Fight, Transition
-from jaxcombat.game.flight import Aircraft, Attitude, Loads
+from jaxcombat.game.flight import Aircraft, Loads, Pair
 from jaxcombat.game.rules import Outcome, Rule
 from jaxcombat.parts.actions import Manoeuvre, manoeuvre
-from jaxcombat.parts.starts import Pair
 from jaxcombat.pilots import Expert
+from jaxcombat.pilots.base import Told
 
 STARTS = 32
-LOW = 1500.0  # m, a height from which a crash is a few seconds away
+LOW = 1500.0  # m above the floor, from where a crash is a few seconds away
 _FARTHEST = 20_000.0  # m; a longer range has no edge to stall at
 
 
@@ -37,21 +40,21 @@ FLIGHTS = (
 )
 
 
-def _places(start: Pair, rule: Rule) -> dict[str, Pair]:
+def _places(start: Pair, rule: Rule, floor: Array) -> dict[str, Pair]:
     """The scenario's start, and others made from it at which a pilot has a choice to make."""
     own, opponent = start
     level = opponent._replace(pitch=jnp.zeros_like(opponent.pitch))
 
-    def behind(distance: Array, bearing: Array | float = 0.0) -> Aircraft:
+    def behind(distance: Number, bearing: Number = 0.0) -> Aircraft:
         east, north = jnp.sin(level.heading + bearing), jnp.cos(level.heading + bearing)
         return level._replace(x=level.x - distance * east, y=level.y - distance * north)
 
-    close, low = jnp.minimum(rule.range / 2, 500.0), jnp.minimum(own.z, LOW)
+    close, low = jnp.minimum(rule.range / 2, 500.0), jnp.minimum(own.z, floor + LOW)
     return {
         "start": start,
         "edge": (behind(jnp.minimum(rule.range, _FARTHEST) + 5), level),
         "beside": (behind(close, jnp.minimum(rule.cone, rule.aspect_limit) + 0.05), level),
-        "low": (own._replace(z=low), opponent._replace(z=jnp.full_like(low, LOW))),
+        "low": (own._replace(z=low), opponent._replace(z=floor + LOW)),
         "chased": (level, behind(close)),
     }
 
@@ -65,12 +68,13 @@ def _dip(fight: Fight) -> Loads:
     return Loads((gap / response + 2 * opening) / (response * physics.gravity), 0.0, 1.0)
 
 
-def _tactics(state: State, fight: Fight) -> dict[str, Loads]:
-    expert = Expert(trail_distance=jnp.minimum(0.6 * fight.rule.range, 600.0))
+def _tactics(state: State, fight: Fight, floor: Array) -> dict[str, Loads]:
+    trail_distance = jnp.minimum(0.6 * fight.rule.range, 600.0)
+    expert = Expert(trail_distance=trail_distance, floor=floor + Expert().floor)
     airframe = fight.own_airframe
     return {
         **{held.name: manoeuvre(jnp.int32(held), fight) for held in Manoeuvre},
-        "win": expert.act((), state.step_key(Use.OWN_PILOT), fight)[1],
+        "win": expert.act((), state.stream, fight)[1],
         "dip": _dip(fight),
         "dive": Loads(airframe.max_nx, 0.0, -airframe.max_nz * fight.own_attitude.cos_pitch),
     }
@@ -85,23 +89,37 @@ def _of_flight(number: Array, field: str, options: dict[str, Tree]) -> Tree:
     return chosen
 
 
-def _fly(env: Env, steps: int, number: Array, key: Array) -> Transition:
+def _floor(env: Env, fight: Fight) -> Array:
+    """The height below own at which the bounds end, to 1%."""
+    heights = jnp.linspace(0, fight.own.z, 101, dtype=env.dtype)
+
+    def allows(z: Array) -> Array | bool:
+        moved = fight.moved_to(fight.own._replace(z=z), fight.opponent)
+        return env.bounds is None or env.bounds(moved)
+
+    return jnp.max(jnp.where(jax.vmap(allows)(heights), 0, heights))
+
+
+def _fly_one(env: Env, steps: int, number: Array, key: Array) -> Transition:
     def step(state: State, _: None) -> tuple[State, Transition]:
-        fight = env.view(state)
-        return env.play(state, fight, _of_flight(number, "tactic", _tactics(state, fight)))
+        command = _of_flight(number, "tactic", _tactics(state, env.view(state), floor))
+        state, (turn, _other) = env.play(state, [Told(command)], scored=0)
+        return state, turn.transition
 
     state = env.begin(key)
-    own, opponent = _of_flight(number, "place", _places((state.own, state.opponent), env.rule))
-    return jax.lax.scan(step, state.replace(own=own, opponent=opponent), length=steps)[1]
+    floor = _floor(env, env.view(state))
+    places = _places((state.own, state.opponent), env.rule, floor)
+    state = state.with_seats(aircraft=_of_flight(number, "place", places))
+    return jax.lax.scan(step, state, length=steps)[1]
 
 
-@jax.jit(static_argnames="steps")
+@jit
 def flights(env: Env, steps: int) -> Transition:
     """[flights · starts, steps], each of `FLIGHTS` on the same starts, past its ending."""
     numbers = jnp.repeat(jnp.arange(len(FLIGHTS)), STARTS)
     words = np.random.default_rng(0).integers(2**32, size=(STARTS, 2), dtype=np.uint32)
     keys = np.tile(words, (len(FLIGHTS), 1))
-    return jax.vmap(lambda number, key: _fly(env, steps, number, key))(numbers, keys)
+    return jax.vmap(lambda number, key: _fly_one(env, steps, number, key))(numbers, keys)
 
 
 def _at(x: float = 0, y: float = 0, z: float = 5000, heading: float = 0, pitch: float = 0) -> tuple:
@@ -136,25 +154,15 @@ HARD_POSES = (
 )
 
 
-def _arrival(env: Env, pair: Array, outcome: Array, upward: Array) -> Transition:
-    """A step of straight flight that ends exactly at `pair`, which a simulated one would miss."""
-
-    def earlier(aircraft: Aircraft) -> Aircraft:
-        course = Aircraft(*Attitude.of(aircraft).direction, 0.0, 0.0, 0.0)
-        return aircraft.plus(course, -aircraft.speed * env.physics.time_step)
-
-    own, opponent = Aircraft(*pair[0]), Aircraft(*pair[1])
-    before = env.view(env.begin(jax.random.key(0), (earlier(own), earlier(opponent))))
-    after = before.moved_to(own, opponent).replace(step=before.step + 1)
-    loads = Loads(0 * upward, 0 * upward, upward)
-    return Transition(
-        **vars(after), before=before, loads=loads, opponent_loads=loads, outcome=outcome
-    )
-
-
-@jax.jit
+@jit
 def hard_poses(env: Env) -> Transition:
     """[poses], one for each of `HARD_POSES`."""
+
+    def staged(pair: Array, outcome: Array, upward: Array) -> Transition:
+        t = arrival(env, Aircraft(*pair[0]), Aircraft(*pair[1]))
+        loads = Loads(0 * upward, 0 * upward, upward)
+        return t.replace(outcome=outcome, own_loads=loads, opponent_loads=loads)
+
     _, pairs, outcomes, loads = zip(*HARD_POSES, strict=True)
     columns = np.array(pairs, env.dtype), np.array(outcomes, np.int32), np.array(loads, env.dtype)
-    return jax.vmap(lambda *pose: _arrival(env, *pose))(*columns)
+    return jax.vmap(staged)(*map(jnp.asarray, columns))

@@ -4,21 +4,20 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import jax
 import numpy as np
 
-from jaxcombat.arena.duel import duel
+from jaxcombat._xla.blocks import split
+from jaxcombat.arena.duel import League
 from jaxcombat.arena.ratings import rate, score
 from jaxcombat.arena.statistics import Estimate
-from jaxcombat.checks import one_line, require_count
-from jaxcombat.env.env import Env
+from jaxcombat.checks import name_of, one_line, require_count, require_seed
+from jaxcombat.env.env import Env, make, require_env
 from jaxcombat.env.parts import as_pilot
-from jaxcombat.env.rollout import require_room, split
-from jaxcombat.env.scenarios import make
+from jaxcombat.env.rollout import require_room
 from jaxcombat.game.rules import ENDINGS, Outcome, mirror
-from jaxcombat.pilots import Pilot
+from jaxcombat.parts.protocols import Pilot, PilotLike
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -67,7 +66,7 @@ class Tournament:
             "rating_high": high[pilot],
         }
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> dict:
         """Plain values, ready for JSON. The diagonal of each table is None."""
         return {
             "names": list(self.names),
@@ -117,7 +116,7 @@ class Tournament:
 
 
 def tournament(
-    pilots: Mapping[str, Any] | Iterable[Any],
+    pilots: Mapping[str, PilotLike] | Iterable[PilotLike],
     env: Env | None = None,
     episodes: int = 256,
     seed: int = 1,
@@ -128,22 +127,21 @@ def tournament(
     actions and observation play no part: a policy brings its own. A sensor applies to both sides.
     """
     env = make("expert-v0") if env is None else env
-    if not isinstance(env, Env):
-        raise TypeError(f"env must come from jaxcombat.make, but is {env!r}.")
+    require_env(env)
     require_count("episodes", episodes)
-    require_count("seed", seed, 0, 2**32 - 1)
+    require_seed(seed)
     require_room(env, 2 * episodes)
     entrants = _entrants(pilots, env)
-    keys = split(jax.random.key(seed), episodes)
+    league = League(env, list(entrants.values()), split(jax.random.key(seed), episodes))
     mirrored = np.asarray(mirror(np.arange(len(Outcome))))  # type: ignore[arg-type]
     outcomes = np.zeros((len(entrants), len(entrants), 2, episodes), np.int8)
-    for (i, pilot), (j, rival) in itertools.combinations(enumerate(entrants.values()), 2):
-        outcomes[i, j] = duel(env, pilot, rival, keys)
+    for i, j in itertools.combinations(range(len(entrants)), 2):
+        outcomes[i, j] = league.duel(i, j)
         outcomes[j, i] = mirrored[outcomes[i, j, ::-1]]
     return Tournament(tuple(entrants), outcomes)
 
 
-def _entrants(pilots: Any, env: Env) -> dict[str, Pilot]:
+def _entrants(pilots: object, env: Env) -> dict[str, Pilot]:
     if isinstance(pilots, str) or not isinstance(pilots, Iterable):
         raise TypeError(f"pilots must be a list, or a dict from name to pilot, not {pilots!r}.")
     if isinstance(pilots, Mapping):
@@ -153,11 +151,9 @@ def _entrants(pilots: Any, env: Env) -> dict[str, Pilot]:
     else:
         entrants = {}
         for pilot in (as_pilot(pilot, env) for pilot in pilots):
-            numbered = (f"{pilot.name} ({number})" for number in itertools.count(2))
-            free = (
-                name for name in itertools.chain([pilot.name], numbered) if name not in entrants
-            )
-            entrants[next(free)] = pilot
+            numbered = (f"{name_of(pilot)} ({number})" for number in itertools.count(2))
+            names = itertools.chain([name_of(pilot)], numbered)
+            entrants[next(name for name in names if name not in entrants)] = pilot
     if len(entrants) < 2:
         raise ValueError(f"A tournament needs at least two pilots, but got {len(entrants)}.")
     return entrants

@@ -1,25 +1,28 @@
 """What a rollout returns, and how one episode or a tidy table is taken out of it."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jax import Array
 
+from jaxcombat._xla.programs import jit
 from jaxcombat._xla.streams import Stream
 from jaxcombat.checks import require_count
-from jaxcombat.env.env import Env, State, TimeStep
+from jaxcombat.env.env import Env
+from jaxcombat.env.match import State, TimeStep
 from jaxcombat.game.fight import Transition, placement
 from jaxcombat.game.flight import Aircraft, Controls, Loads
 from jaxcombat.game.geometry import Geometry
-from jaxcombat.game.rules import ENDINGS, Outcome
+from jaxcombat.game.rules import Outcome, mirror
+from jaxcombat.game.step import views
+from jaxcombat.parts.protocols import Terms
 
 Columns = dict[str, np.ndarray]  # [rows] each, as `pandas.DataFrame` takes them
+Result = TypeVar("Result")
 
 
 class Record(TimeStep):
@@ -31,15 +34,32 @@ class Record(TimeStep):
     opponent_lock: Array
     loads: Loads
     opponent_loads: Loads
+    own_health: Array | None  # only under a user's rule
+    opponent_health: Array | None
 
     @classmethod
-    def of(cls, timestep: TimeStep, transition: Transition) -> "Record":
-        values = vars(transition) | vars(timestep)
-        return cls(*(values[field.name] for field in dataclasses.fields(cls)))
+    def of(cls, timestep: TimeStep, state: State) -> "Record":
+        own, opponent = state.seats
+        return cls(
+            **vars(timestep),
+            own=own.aircraft,
+            opponent=opponent.aircraft,
+            own_lock=opponent.locked,
+            opponent_lock=own.locked,
+            loads=own.loads,
+            opponent_loads=opponent.loads,
+            own_health=own.health,
+            opponent_health=opponent.health,
+        )
 
-    @property
-    def timestep(self) -> TimeStep:
-        return TimeStep(self.obs, self.reward, self.terms, self.outcome)
+    def onto(self, state: State) -> State:
+        """The state that this step led to, but for the memories."""
+        return state.with_seats(
+            aircraft=(self.own, self.opponent),
+            locked=(self.opponent_lock, self.own_lock),
+            loads=(self.loads, self.opponent_loads),
+            health=(self.own_health, self.opponent_health),
+        ).replace(step=state.step + 1)
 
 
 class Totals(struct.PyTreeNode):
@@ -47,15 +67,6 @@ class Totals(struct.PyTreeNode):
 
     reward: Array  # [num_envs]
     outcomes: dict[str, Array]  # [num_envs] int32 each: episodes ended, by the outcome's name
-
-    @classmethod
-    def zero(cls, like: TimeStep) -> "Totals":
-        none = jnp.zeros_like(like.outcome)
-        return cls(jnp.zeros_like(like.reward), {ending.name: none for ending in ENDINGS})
-
-    def after(self, timestep: TimeStep) -> "Totals":
-        ended = {ending.name: timestep.outcome == ending.value for ending in ENDINGS}
-        return Totals(self.reward + timestep.reward, jax.tree.map(jnp.add, self.outcomes, ended))
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -66,7 +77,7 @@ class Episode:
     own: Aircraft  # [length + 1] each, beginning with the start
     opponent: Aircraft  # [length + 1] each
     steps: Record  # [length] each
-    stream: Stream  # its randomness, from which random airframes follow
+    stream: Stream  # its randomness, from which its start and its first memories follow
     fight: int  # which of the rollout's fights flew it
     number: int  # how many episodes that fight had flown before
 
@@ -89,15 +100,9 @@ class Episode:
         return _on_rows(_geometry, self.own, self.opponent)
 
     @property
-    def opponent_terms(self) -> dict[str, np.ndarray]:
+    def opponent_terms(self) -> Terms:
         """What the same reward would have paid the opponent, [length] each."""
-        steps = self.steps
-        locks = np.pad([steps.own_lock, steps.opponent_lock], [(0, 0), (1, 0)])
-        poses = self.own, self.opponent, *locks, np.arange(self.length + 1, dtype=np.int32)
-        before = jax.tree.map(lambda array: array[:-1], poses)
-        after = jax.tree.map(lambda array: array[1:], poses)
-        score = functools.partial(_opponent_terms, self.env, self.stream)
-        return _on_rows(score, before, after, steps)
+        return _on_rows(lambda steps: _opponent_terms(self.env, self.stream, steps), self.steps)
 
     def columns(self) -> Columns:
         """This episode's rows of `Fights.columns`."""
@@ -138,9 +143,9 @@ class Fights(struct.PyTreeNode):
             )
         span = slice(ends[number - 1] if number else 0, ends[number])
         steps = jax.tree.map(lambda array: np.array(np.asarray(array)[span, fight]), self.steps)
-        start, stream = _start(self.env, np.asarray(self.keys)[fight], number)
-        own, opponent = jax.tree.map(np.append, start, (steps.own, steps.opponent))
-        return Episode(self.env, own, opponent, steps, stream, fight, number)
+        start = _start(self.env, np.asarray(self.keys)[fight], number)
+        paths = jax.tree.map(np.append, (start.own, start.opponent), (steps.own, steps.opponent))
+        return Episode(self.env, *paths, steps, start.stream, fight, number)
 
     def columns(self) -> Columns:
         """One row for each step of each fight, fight after fight, with the state after the step."""
@@ -167,12 +172,14 @@ def _fight_after_fight(array: Array) -> np.ndarray:
 def _columns(
     env: Env, fight: np.ndarray, episode: np.ndarray, step: np.ndarray, steps: Record
 ) -> Columns:
-    columns: dict[str, Any] = {"fight": fight, "episode": episode, "step": step}
+    columns: dict = {"fight": fight, "episode": episode, "step": step}
     columns["time"] = step * float(env.physics.time_step)
     for side, loads in (("own", steps.loads), ("opponent", steps.opponent_loads)):
         values = getattr(steps, side)._asdict() | _on_rows(_controls, loads)._asdict()
         columns |= {f"{side}_{name}": value for name, value in values.items()}
         columns[f"{side}_lock"] = getattr(steps, f"{side}_lock")
+        if steps.own_health is not None:
+            columns[f"{side}_health"] = getattr(steps, f"{side}_health")
     columns |= _on_rows(_geometry, steps.own, steps.opponent)._asdict()
     columns["outcome"] = np.array([outcome.name for outcome in Outcome], object)[steps.outcome]
     columns["reward"] = steps.reward
@@ -181,7 +188,7 @@ def _columns(
     return columns | {f"obs.{name}": value for name, value in features}
 
 
-def _on_rows(function: Callable, *rows: Any) -> Any:
+def _on_rows(function: Callable[..., Result], *rows: object) -> Result:
     """Call a jitted function on padded rows, or each length of episode would compile it anew."""
     count = len(jax.tree.leaves(rows)[0])
     padded = np.minimum(np.arange(max(512, 1 << count.bit_length())), count - 1)
@@ -189,28 +196,30 @@ def _on_rows(function: Callable, *rows: Any) -> Any:
     return jax.tree.map(lambda array: np.array(array)[:count], results)
 
 
-@jax.jit
-def _start(env: Env, key: Array, number: int) -> tuple[tuple[Aircraft, Aircraft], Stream]:
-    state = jax.lax.fori_loop(0, number, lambda _, state: env.restart(state), env.begin(key))
-    return (state.own, state.opponent), state.stream
+@jit
+def _start(env: Env, key: Array, number: int) -> State:
+    return jax.lax.fori_loop(0, number, lambda _, state: env.restart(state, True), env.begin(key))
 
 
-@jax.jit
+@jit
 @jax.vmap
 def _geometry(own: Aircraft, opponent: Aircraft) -> Geometry:
     return placement(own, opponent)["geometry"]
 
 
-@jax.jit
+@jit
 @jax.vmap
 def _controls(loads: Loads) -> Controls:
-    return Controls(loads.nx, loads.nz, loads.roll)
+    return loads.controls
 
 
-@jax.jit
-@functools.partial(jax.vmap, in_axes=(None, None, 0, 0, 0))
-def _opponent_terms(env: Env, stream: Stream, before: Any, after: Any, step: Record) -> Any:
-    first, second = (env.view(State(*pose, stream, None)) for pose in (before, after))  # type: ignore
-    flown: Any = {"loads": step.loads, "opponent_loads": step.opponent_loads}
-    transition = Transition(**vars(second), before=first, outcome=step.outcome, **flown)
-    return env.score(transition.swapped())[1]
+@jit
+def _opponent_terms(env: Env, stream: Stream, steps: Record) -> Terms:
+    def later(carry: tuple[State, object], record: Record) -> tuple[tuple, Terms]:
+        before, after = carry[0], record.onto(carry[0])
+        fights = views(env, before)[1], views(env, after)[1]
+        memory, terms = env.score(carry[1], Transition.between(*fights, mirror(record.outcome)))
+        return (after, memory), terms
+
+    first = env.begin(stream)
+    return jax.lax.scan(later, (first, first.memories[1].reward), steps)[1]

@@ -2,78 +2,162 @@
 
 import dataclasses
 import math
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import TypedDict, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
 
+from jaxcombat._xla.programs import is_traced
 from jaxcombat.checks import look_up, require_count, require_known, require_range, require_scalar
 from jaxcombat.env import parts
-from jaxcombat.env.env import Env
-from jaxcombat.game.flight import INTEGRATORS, Airframe, Physics, RandomAirframe
-from jaxcombat.game.rules import RULES, Rule
+from jaxcombat.env.match import Match
+from jaxcombat.env.scenarios import SCENARIOS
+from jaxcombat.game.fight import Fight
+from jaxcombat.game.flight import INTEGRATORS, Airframe, Pair, Physics, RandomAirframe
+from jaxcombat.game.rules import RULES, QuarterSeconds, Rule
+from jaxcombat.parts import protocols
 from jaxcombat.parts.actions import ACTION_SPACES
+from jaxcombat.parts.observations import ARENA, Observation
+from jaxcombat.parts.rewards import advantage
+from jaxcombat.uncertainty.adversary import WorstCase
+from jaxcombat.uncertainty.sensor import Sensor
 
-# Each field of these groups is also a setting by itself. An airframe's applies to both sides.
-_GROUPS: dict[str, Any] = {
-    "rule": Rule,
-    "physics": Physics,
-    "own_airframe": Airframe,
-    "opponent_airframe": Airframe,
-}
-_PARTS = {
-    "start": parts.as_start,
-    "opponent": parts.as_pilot,
-    "reward": parts.as_reward,
-    "observation": parts.as_observation,
-    "sensor": parts.as_sensor,
-    "deviations": parts.as_deviations,  # after the observation, which an adversary's value takes
-}
-_COUNTS = ("lock_steps", "episode_steps")
+AnyMatch = TypeVar("AnyMatch", bound=Match)
+Group = TypeVar("Group", Rule, Physics, Airframe)
+
+
+class Settings(TypedDict, total=False):
+    opponent: protocols.PilotLike
+    reward: protocols.RewardLike
+    observation: protocols.ObservationLike | Observation
+    actions: str
+    start: str | Pair | Callable[[Array], Pair]
+    deviations: protocols.Law | WorstCase | None
+    sensor: Sensor | None
+    flight: protocols.FlightLike  # for both sides
+    own_flight: protocols.FlightLike
+    opponent_flight: protocols.FlightLike
+    bounds: Callable[[Fight], ArrayLike] | None
+    # Three groups, each followed by its fields.
+    rule: str | Rule | protocols.RefereeLike
+    range: ArrayLike
+    cone: ArrayLike
+    aspect_limit: ArrayLike
+    lock_steps: ArrayLike
+    episode_steps: ArrayLike
+    physics: Physics
+    time_step: ArrayLike
+    gravity: ArrayLike
+    integrator: str
+    substeps: int
+    own_airframe: Airframe | RandomAirframe
+    opponent_airframe: Airframe | RandomAirframe
+    min_speed: ArrayLike  # for both sides, as are the rest
+    max_speed: ArrayLike
+    min_nx: ArrayLike
+    max_nx: ArrayLike
+    max_nz: ArrayLike
+
+
 MAX_EPISODE_STEPS = 2**26  # so that every step of an episode has draws of its own
+_COUNTS = ("lock_steps", "episode_steps")
+FLIGHTS = ("own_flight", "opponent_flight")
+_AIRFRAMES = ("own_airframe", "opponent_airframe")
 
 
-def _field_names(kind: type) -> list[str]:
-    return [field.name for field in dataclasses.fields(kind)]
-
-
-SETTINGS = sorted({"actions", *_GROUPS, *_PARTS}.union(*map(_field_names, _GROUPS.values())))
-
-
-def configure(env: Env, settings: dict[str, Any]) -> Env:
+def configure(env: AnyMatch, settings: Mapping) -> AnyMatch:
     for name in settings:
-        require_known("setting", name, SETTINGS)
+        require_known("setting", name, sorted(Settings.__annotations__))
+    if "flight" in settings:
+        settings = {**dict.fromkeys(FLIGHTS, settings["flight"]), **settings}
     actions = settings.get("actions", env.actions)
     require_known("action space", actions, ACTION_SPACES)
-    groups = {name: _group(name, env, settings) for name in _GROUPS}
-    env = dataclasses.replace(env, actions=actions, **groups)
-    for name, make in _PARTS.items():
+    physics = _group(Physics, "physics", env.physics, settings, env)
+    airframes = {name: _airframe(name, getattr(env, name), settings, env) for name in _AIRFRAMES}
+    rule, old = _rule(env, settings, physics), env
+    env = dataclasses.replace(env, actions=actions, physics=physics, rule=rule, **airframes)
+    for name, check in parts.CHECKS.items():
         if name in settings:
-            env = dataclasses.replace(env, **{name: make(settings[name], env)})
+            env = dataclasses.replace(env, **{name: check(settings[name], env)})
+            if name == "reward" and _has_usual_observation(old):
+                env = dataclasses.replace(env, observation=_usual_observation(env))
     return env
 
 
-def _group(name: str, env: Env, settings: dict[str, Any]) -> Any:
-    kind = _GROUPS[name]
-    fields = {field: settings[field] for field in _field_names(kind) if field in settings}
+def _has_usual_observation(env: Match) -> bool:
+    return env.observation.function is None and env.observation == _usual_observation(env)
+
+
+def _usual_observation(env: Match) -> Observation:
+    """The scenario's features, and where the walls are if the reward has any."""
+    reward = getattr(env.reward, "later", env.reward)
+    pieces = jax.tree.leaves(getattr(reward, "original", reward), lambda x: hasattr(x, "func"))
+    has_walls = any(getattr(piece, "func", piece) is advantage for piece in pieces)
+    return Observation(SCENARIOS[env.name]["observation"] + ARENA * has_walls)
+
+
+def _group(kind: type[Group], name: str, old: Group, settings: Mapping, env: Match) -> Group:
+    fields = {f.name: settings[f.name] for f in dataclasses.fields(kind) if f.name in settings}
     if name not in settings and not fields:
-        return getattr(env, name)
-    group = settings.get(name, getattr(env, name))
-    if kind is Rule and isinstance(group, str):
-        group = look_up("rule", group, RULES)
-    if kind is Airframe and isinstance(group, RandomAirframe):
-        low, high = (_group(name, env, settings | {name: end}) for end in (group.low, group.high))
-        # Each limit is drawn by itself, so the ends must be valid in any combination.
-        _check_airframe(low.replace(min_speed=high.min_speed, min_nx=high.min_nx))
-        _check_airframe(high.replace(min_speed=low.min_speed, min_nx=low.min_nx))
-        return RandomAirframe(low, high)
+        return old
+    group = settings.get(name, old)
     if not isinstance(group, kind):
         raise TypeError(f"{name} must be a jaxcombat.{kind.__name__}, not {group!r}.")
+    if type(group) is not kind:
+        raise TypeError(
+            f"{type(group).__name__} is a subclass of {kind.__name__}, which holds only numbers. "
+            f"For code of your own, pass {_INSTEAD[kind]} to jaxcombat.make."
+        )
     for field, value in ((vars(group) if name in settings else {}) | fields).items():
         require_scalar(field, value)
     group = dataclasses.replace(group, **fields)
     _CHECKS[kind](group)
     return parts.as_arrays(group, env.dtype, _COUNTS)
+
+
+def _airframe(name: str, old: Airframe, settings: Mapping, env: Match) -> Airframe | RandomAirframe:
+    limits = settings.get(name, old)
+    if not isinstance(limits, RandomAirframe):
+        return _group(Airframe, name, old, settings, env)
+    ends = limits.low, limits.high
+    low, high = (_group(Airframe, name, end, {**settings, name: end}, env) for end in ends)
+    # Each limit is drawn by itself, so the ends must be valid in any combination.
+    _check_airframe(low.replace(min_speed=high.min_speed, min_nx=high.min_nx))
+    _check_airframe(high.replace(min_speed=low.min_speed, min_nx=low.min_nx))
+    return RandomAirframe(low, high)
+
+
+def _rule(env: Match, settings: Mapping, physics: Physics) -> Rule:
+    """A user's own rule keeps the numbers, and counts that are not set keep their duration."""
+    given = settings.get("rule", env.rule)
+    if isinstance(given, str | Rule):
+        rule = look_up("rule", given, RULES) if isinstance(given, str) else given
+    else:
+        rule = env.rule.replace(referee=given)
+    is_retimed = physics is not env.physics and not isinstance(settings.get("rule"), Rule)
+    counts = {}
+    for name in _COUNTS:
+        count = getattr(rule, name)
+        if isinstance(count, QuarterSeconds):
+            counts[name] = _steps(count, 0.25, physics.time_step)
+        elif is_retimed:
+            counts[name] = _steps(count, env.physics.time_step, physics.time_step)
+    numbers = rule.replace(referee=None, **counts)
+    if counts or "rule" in settings:
+        settings = {**settings, "rule": numbers}
+    numbers = _group(Rule, "rule", numbers, settings, env)
+    return numbers.replace(referee=parts.as_referee(rule.referee, env))
+
+
+def _steps(count: ArrayLike, old: ArrayLike, new: ArrayLike) -> ArrayLike:
+    """How many steps of the `new` length last as long as `count` of the `old`."""
+    library = jnp if is_traced((count, old, new)) else np  # NumPy has nothing to compile
+    count, old, new = (library.asarray(number, float) for number in (count, old, new))
+    return library.maximum(library.round(count * (old / new)), 1)
 
 
 def _check_rule(rule: Rule) -> None:
@@ -84,7 +168,7 @@ def _check_rule(rule: Rule) -> None:
     for name in _COUNTS:
         count = getattr(rule, name)
         require_range(name, count, 1, MAX_EPISODE_STEPS, "[]")
-        if not isinstance(count, jax.core.Tracer) and np.any(np.asarray(count) % 1):
+        if not is_traced(count) and np.any(np.asarray(count) % 1):
             raise ValueError(f"{name} must be a whole number of decisions, but is {count}.")
 
 
@@ -104,4 +188,13 @@ def _check_airframe(airframe: Airframe) -> None:
         require_range(f"{high} - {low}", getattr(airframe, high) - getattr(airframe, low), 0)
 
 
-_CHECKS: dict[type, Any] = {Rule: _check_rule, Physics: _check_physics, Airframe: _check_airframe}
+_CHECKS: dict[type, Callable] = {
+    Rule: _check_rule,
+    Physics: _check_physics,
+    Airframe: _check_airframe,
+}
+_INSTEAD = {
+    Rule: "rule= a function of a fight or an object with init and judge",
+    Physics: "flight=",
+    Airframe: "flight=",
+}

@@ -1,25 +1,18 @@
-"""A fight as one seat sees it, and the step that moves both sides at once."""
+"""A fight as one seat sees it. Every part of the game is a function of this."""
 
 from typing import Self
 
+import jax
 import jax.numpy as jnp
 from flax import struct
 from jax import Array
+from jax.typing import DTypeLike
 
-from jaxcombat._xla.hints import once
-from jaxcombat.game.flight import (
-    Aircraft,
-    Airframe,
-    Attitude,
-    Command,
-    Controls,
-    Loads,
-    Physics,
-    integrate,
-    settle,
-)
+from jaxcombat.game.flight import Aircraft, Airframe, Attitude, Controls, Loads, Physics
 from jaxcombat.game.geometry import Geometry, line_of_sight, measure
 from jaxcombat.game.rules import Rule, mirror, terminates
+
+_OF_EACH_SIDE = ("", "_attitude", "_loads", "_lock", "_health", "_airframe")
 
 
 class Fight(struct.PyTreeNode):
@@ -30,8 +23,12 @@ class Fight(struct.PyTreeNode):
     own_attitude: Attitude
     opponent_attitude: Attitude
     geometry: Geometry
+    own_loads: Loads  # what own flew in the last step; level flight at the start
+    opponent_loads: Loads
     own_lock: Array  # [] int32, steps in a row for which own has held its lock
     opponent_lock: Array  # [] int32
+    own_health: Array  # [], from 1 down to 0, at which the rule puts own out
+    opponent_health: Array  # []
     step: Array  # [] int32, decisions taken so far
     rule: Rule
     physics: Physics
@@ -43,24 +40,21 @@ class Fight(struct.PyTreeNode):
         """Where the opponent is, in metres: forward, sideways (right) and upward."""
         return self.own_attitude.into_frame(*line_of_sight(self.own, self.opponent))
 
-    def swapped(self) -> Self:
-        return self.replace(
-            own=self.opponent,
-            opponent=self.own,
-            own_attitude=self.opponent_attitude,
-            opponent_attitude=self.own_attitude,
-            geometry=self.geometry.swapped(),
-            own_lock=self.opponent_lock,
-            opponent_lock=self.own_lock,
-            own_airframe=self.opponent_airframe,
-            opponent_airframe=self.own_airframe,
-        )
+    @property
+    def dtype(self) -> jnp.dtype:
+        return self.geometry.distance.dtype
 
-    def moved_to(self, own: Aircraft, opponent: Aircraft) -> "Fight":
+    def swapped(self) -> Self:
+        own = {f"own{field}": getattr(self, f"opponent{field}") for field in _OF_EACH_SIDE}
+        opponent = {f"opponent{field}": getattr(self, f"own{field}") for field in _OF_EACH_SIDE}
+        return self.replace(**own, **opponent, geometry=self.geometry.swapped())
+
+    def moved_to(self, own: Aircraft, opponent: Aircraft) -> Self:
         """The same fight with the aircraft elsewhere."""
         return self.replace(**placement(own, opponent))
 
 
+@jax.jit  # so that it is traced once, however many views are taken
 def placement(own: Aircraft, opponent: Aircraft) -> dict:
     """The fields of a `Fight` that follow from where the two aircraft are."""
     own_attitude, opponent_attitude = Attitude.of(own), Attitude.of(opponent)
@@ -77,9 +71,11 @@ class Transition(Fight):
     """The fight after a step, and how it got there. A reward is a function of this."""
 
     before: Fight
-    loads: Loads  # what own flew, within its limits
-    opponent_loads: Loads
     outcome: Array  # [] int32, an `Outcome`
+
+    @classmethod
+    def between(cls, before: Fight, after: Fight, outcome: Array) -> "Transition":
+        return cls(**vars(after), before=before, outcome=outcome)
 
     @property
     def after(self) -> Fight:
@@ -87,59 +83,37 @@ class Transition(Fight):
         return Fight(**{name: getattr(self, name) for name in Fight.__dataclass_fields__})
 
     @property
+    def loads(self) -> Loads:
+        """What own flew in this step."""
+        return self.own_loads
+
+    @property
     def controls(self) -> Controls:
-        return Controls(self.loads.nx, self.loads.nz, self.loads.roll)
+        return self.own_loads.controls
 
     @property
     def terminated(self) -> Array:
         return terminates(self.outcome)
 
     def swapped(self) -> Self:
-        after = super().swapped()
-        return after.replace(
-            before=self.before.swapped(),
-            loads=self.opponent_loads,
-            opponent_loads=self.loads,
-            outcome=mirror(self.outcome),
-        )
+        return super().swapped().replace(before=self.before.swapped(), outcome=mirror(self.outcome))
 
 
-def _fly(
-    fight: Fight, command: Command, deviation: Aircraft | None
-) -> tuple[Aircraft, Loads, Array]:
-    """Move own. Also returns the loads flown, and whether the aircraft is down."""
-    limited = command.limited(fight.own_airframe)
-    asked = once(Loads(*(jnp.asarray(load, fight.own.z.dtype) for load in limited)))
-    # A NaN command counts as a crash. It can never win, and the state stays finite.
-    broken = once(jnp.isnan(asked.nx + asked.sideways + asked.upward))
-    loads = Loads(*(jnp.where(broken, 0.0, load) for load in asked))
-    moved = integrate(fight.own, fight.own_attitude, loads, fight.physics)
-    moved = settle(moved if deviation is None else moved.plus(deviation), fight.own_airframe)
-    return moved, loads, broken | ~(moved.z > 0)
+def example_transition(dtype: DTypeLike) -> Transition:
+    """The shapes and types of a transition, against which users' functions are traced."""
+    number, count = jax.ShapeDtypeStruct((), dtype), jax.ShapeDtypeStruct((), jnp.int32)
+    aircraft, attitude, loads = (kind(*[number] * len(kind._fields)) for kind in _TUPLES)
+    airframe, physics = (jax.tree.map(lambda _: number, kind()) for kind in (Airframe, Physics))
+    rule = jax.tree.map(lambda value: count if isinstance(value, int) else number, Rule())
+    sides = aircraft, attitude, loads, count, number, airframe
+    fields = {
+        side + field: shape
+        for field, shape in zip(_OF_EACH_SIDE, sides, strict=True)
+        for side in ("own", "opponent")
+    }
+    fields |= {"geometry": Geometry._make([number] * 3), "step": count}
+    fight = Fight(**fields, rule=rule, physics=physics)
+    return Transition.between(fight, fight, fight.step)
 
 
-def advance(
-    fight: Fight,
-    command: Command,
-    opponent_command: Command,
-    deviations: tuple[Aircraft | None, Aircraft | None] = (None, None),
-) -> Transition:
-    """One decision. Both sides go through the same code, so neither seat has an edge."""
-    own, loads, own_down = _fly(fight, command, deviations[0])
-    opponent, opponent_loads, opponent_down = _fly(fight.swapped(), opponent_command, deviations[1])
-    after = fight.moved_to(own, opponent)
-    after = after.replace(
-        own_lock=once(fight.rule.count(fight.own_lock, after.geometry)),
-        opponent_lock=once(fight.rule.count(fight.opponent_lock, after.geometry.swapped())),
-        step=fight.step + 1,
-    )
-    outcome = fight.rule.judge(
-        after.own_lock, after.opponent_lock, own_down, opponent_down, after.step
-    )
-    return Transition(
-        **vars(after),
-        before=fight,
-        loads=loads,
-        opponent_loads=opponent_loads,
-        outcome=once(outcome),
-    )
+_TUPLES: tuple = Aircraft, Attitude, Loads

@@ -1,7 +1,7 @@
 """Point-mass flight. x is east, y north and z up; heading runs clockwise from north."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,11 +9,8 @@ from flax import struct
 from jax import Array
 
 from jaxcombat._xla.hints import once
-from jaxcombat._xla.numerics import angle_from, length, sign, sin_cos, wrap
+from jaxcombat._xla.numerics import Number, angle_from, length, sign, sin_cos, wrap
 from jaxcombat._xla.streams import Stream
-
-# A scalar: an array inside the simulator, though users may write a plain number.
-Number = Any
 
 # The heading rate divides by cos(pitch), which vanishes in vertical flight.
 COS_PITCH_FLOOR = 0.05
@@ -32,6 +29,13 @@ class Aircraft(NamedTuple):
 
     def plus(self, change: "Aircraft", times: Number = 1.0) -> "Aircraft":
         return jax.tree.map(lambda value, rate: value + times * rate, self, change)
+
+    def ahead(self, attitude: "Attitude", seconds: Number) -> "Aircraft":
+        """Where straight flight leads."""
+        return self.plus(Aircraft(*attitude.direction, 0.0, 0.0, 0.0), seconds * self.speed)
+
+
+Pair = tuple[Aircraft, Aircraft]  # own, and the opponent
 
 
 class Attitude(NamedTuple):
@@ -75,9 +79,6 @@ class Airframe(struct.PyTreeNode):
     max_nx: Number = 2.0  # g
     max_nz: Number = 8.0  # g
 
-    def draw(self, stream: Stream) -> "Airframe":
-        return self
-
 
 class RandomAirframe(struct.PyTreeNode):
     """Limits drawn for each episode, each evenly between its value in `low` and in `high`."""
@@ -97,13 +98,16 @@ class Controls(NamedTuple):
     nz: Number  # g, across it
     roll: Number  # rad, the direction of nz; positive turns right
 
-    def limited(self, airframe: Airframe) -> "Loads":
-        nz = jnp.clip(self.nz, 0.0, airframe.max_nz)
+    @property
+    def loads(self) -> "Loads":
         # The clip is for a roll so large that floating point cannot wrap it.
-        roll = jnp.clip(wrap(jnp.asarray(self.roll, nz.dtype)), -4.0, 4.0)
+        roll = jnp.clip(wrap(jnp.asarray(self.roll, jnp.result_type(self.nz, 1.0))), -4.0, 4.0)
         sin_roll, cos_roll = sin_cos(roll)
+        return Loads(self.nx, self.nz * sin_roll, self.nz * cos_roll)
+
+    def limited(self, airframe: Airframe) -> "Loads":
         nx = jnp.clip(self.nx, airframe.min_nx, airframe.max_nx)
-        return Loads(nx, nz * sin_roll, nz * cos_roll)
+        return Controls(nx, jnp.clip(self.nz, 0.0, airframe.max_nz), self.roll).loads
 
 
 class Loads(NamedTuple):
@@ -122,6 +126,10 @@ class Loads(NamedTuple):
         angle = sign(self.sideways) * angle_from(self.upward, jnp.abs(self.sideways))
         return jnp.where(self.nz > 0, angle, 0.0)
 
+    @property
+    def controls(self) -> Controls:
+        return Controls(self.nx, self.nz, self.roll)
+
     def limited(self, airframe: Airframe) -> "Loads":
         # Without this a square could overflow, and the hardest pull would become none at all.
         sideways, upward = (jnp.clip(part, -_HUGE_LOAD, _HUGE_LOAD) for part in self[1:])
@@ -131,6 +139,7 @@ class Loads(NamedTuple):
 
 
 Command = Controls | Loads
+LEVEL = Loads(nx=0.0, sideways=0.0, upward=1.0)
 
 
 class Physics(struct.PyTreeNode):

@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -67,7 +67,7 @@ class ActionSpace(NamedTuple):
     def shape(self) -> tuple[int, ...]:
         return () if self.discrete else (self.size,)
 
-    def as_array(self, action: Any) -> Array:
+    def as_array(self, action: object) -> Array:
         # A command is three numbers too, and would pass for an action that means something else.
         if isinstance(action, Loads) or (isinstance(action, Controls) and self.name != "controls"):
             raise ValueError(
@@ -85,7 +85,7 @@ class ActionSpace(NamedTuple):
                 f"{self.shape}, but got {action.dtype} of shape {action.shape}. "
                 "For a batch of fights use jax.vmap."
             )
-        return self.decoder(action if self.discrete else action.astype(fight.own.z.dtype), fight)
+        return self.decoder(action if self.discrete else action.astype(fight.dtype), fight)
 
 
 ACTION_SPACES = {

@@ -1,21 +1,22 @@
 """What a learner sees: named numbers of about unit size, in the aircraft's own frame."""
 
 import math
-from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
 from jaxcombat._xla.hints import once
+from jaxcombat._xla.numerics import Number
+from jaxcombat._xla.streams import Key
 from jaxcombat.game.fight import Fight
+from jaxcombat.game.memory import OBSERVATION
 
-Features = dict[str, Array]
 
-
-def features(fight: Fight) -> Features:
+def features(fight: Fight) -> dict[str, Number]:
     """Every built-in feature, from `fight`'s own seat."""
-    own, opponent, rule = fight.own, fight.opponent, fight.rule
+    own, opponent = fight.own, fight.opponent
     distance, ata, aspect = fight.geometry
     per_metre = 1 / jnp.maximum(distance, 1.0)
     sight = fight.sight
@@ -37,8 +38,8 @@ def features(fight: Fight) -> Features:
         "height": (own.z - 6000) / 4000,
         "sin_pitch": fight.own_attitude.sin_pitch,
         "cos_pitch": fight.own_attitude.cos_pitch,  # negative when inverted
-        "own_lock": fight.own_lock.astype(ata.dtype) / rule.lock_steps,
-        "opponent_lock": fight.opponent_lock.astype(ata.dtype) / rule.lock_steps,
+        "own_lock": 1 - fight.opponent_health,  # the share of a win, under any rule
+        "opponent_lock": 1 - fight.own_health,
         "seen": (distance > 0).astype(ata.dtype),  # 0 when a sensor drops its measurement
         "x": own.x / 6000,
         "y": own.y / 6000,
@@ -68,16 +69,25 @@ class Observation(struct.PyTreeNode):
     """Which features a learner gets, and in what order."""
 
     names: tuple[str, ...] = struct.field(pytree_node=False, default=RELATIVE)
-    function: Callable[[Fight], Features] | None = None  # a user's; None for `features`
+    function: object = None  # a user's part; None for `features`
 
     @property
     def hidden(self) -> tuple[str, ...]:
         """The built-in features that are withheld. Everyone may know where it is itself."""
         return tuple(name for name in RELATIVE if name not in self.names)
 
-    def columns(self, fight: Fight) -> list[Array]:
-        values = (self.function or features)(fight)
-        return [jnp.asarray(values[name], fight.own.z.dtype) for name in self.names]
+    def init(self, key: Key) -> object:
+        return OBSERVATION.init(self.function, key)
+
+    def observe(self, memory: object, fight: Fight) -> tuple[object, list[Array]]:
+        """The features stay apart, since putting them side by side costs a transposition."""
+        memory, values = OBSERVATION.call(self.function or features, memory, fight)
+        return memory, [jnp.asarray(values[name], fight.dtype) for name in self.names]
 
     def __call__(self, fight: Fight) -> Array:
-        return jnp.stack(once(self.columns(fight)))
+        """The vector for a fight that is seen afresh."""
+        return as_vector(self.observe(self.init(jax.random.key(0)), fight)[1])
+
+
+def as_vector(columns: list[Array]) -> Array:
+    return jnp.stack(once(columns))

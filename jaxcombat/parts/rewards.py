@@ -5,13 +5,11 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcombat._xla.numerics import arctan
+from jaxcombat._xla.numerics import Number, arctan
 from jaxcombat.game.fight import Fight, Transition
-from jaxcombat.game.flight import Number
 from jaxcombat.game.geometry import Geometry
 from jaxcombat.game.rules import Outcome, Rule
-
-Terms = dict[str, Array]
+from jaxcombat.parts.protocols import Terms
 
 # What an ending is worth to `shaped`. The potential of a running fight lies in (-121, 16).
 WIN_VALUE = 70.0
@@ -21,12 +19,10 @@ DEFEAT_VALUE = -125.0
 def potential(fight: Fight) -> Terms:
     """How good a running fight looks. It has a slope at every distance where fights start."""
     distance, ata, aspect = fight.geometry
-    # As a share of the rule's steps, so that the bounds above hold under any rule.
-    lead = (fight.own_lock - fight.opponent_lock).astype(ata.dtype) / fight.rule.lock_steps
     return {
         "angle": -30 / math.pi * (ata + aspect / 2),
         "distance": -jnp.minimum(jnp.abs(distance - 500) / 100, 60),
-        "lock": 16 * lead,
+        "lock": 16 * (fight.own_health - fight.opponent_health),  # bounded under any rule
     }
 
 
@@ -68,7 +64,7 @@ def situation(t: Transition) -> Terms:
         # As printed, Eq. 8 fires in one's own tail chase. We read it as Eq. 7 with sides swapped.
         "zone": 5 * (_in_zone(t.geometry, t.rule) - _in_zone(t.geometry.swapped(), t.rule)),
         # As printed, Eq. 10 penalises the safe region.
-        "safety": -10 * unsafe.astype(ata.dtype),
+        "safety": -10 * jnp.asarray(unsafe, t.dtype),
     }
 
 

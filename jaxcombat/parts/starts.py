@@ -1,17 +1,18 @@
 """Where fights begin. A start is a function of a key that gives (own, opponent)."""
 
 import math
-from typing import Any
+from collections.abc import Sized
 
 import jax.numpy as jnp
 from flax import struct
+from jax.typing import DTypeLike
 
-from jaxcombat._xla.numerics import sin_cos
+from jaxcombat._xla.numerics import Number, sin_cos
 from jaxcombat._xla.streams import Key, Stream
 from jaxcombat.checks import require_range
-from jaxcombat.game.flight import Aircraft, Number
+from jaxcombat.game.flight import Aircraft, Pair
 
-Pair = tuple[Aircraft, Aircraft]
+_FORM = f"A start is (own, opponent), each with {', '.join(Aircraft._fields)}."
 
 
 class RandomStart(struct.PyTreeNode):
@@ -68,23 +69,22 @@ STARTS = {
 }
 
 
-def _has_length(value: Any, length: int) -> bool:
-    return hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0 and len(value) == length
-
-
-def _is_aircraft(side: Any) -> bool:
-    return _has_length(side, 6) and all(jnp.ndim(number) == 0 for number in side)
-
-
-def as_pair(pair: Any, dtype: jnp.dtype) -> Pair:
+def as_pair(pair: object, dtype: DTypeLike) -> Pair:
     """Two aircraft of scalar arrays, from two of anything with six finite numbers."""
-    if not (_has_length(pair, 2) and all(map(_is_aircraft, pair))):
-        raise ValueError(f"A start is (own, opponent), each with {', '.join(Aircraft._fields)}.")
+    own, opponent = _items(pair, 2)
+    return _as_aircraft("own", own, dtype), _as_aircraft("opponent", opponent, dtype)
 
-    def checked(name: str, side: Any) -> Aircraft:
-        for field, number in zip(Aircraft._fields, side, strict=True):
-            require_range(f"The start's {name}.{field}", number, ends="()")
-        return Aircraft(*(jnp.asarray(number, dtype) for number in side))
 
-    own, opponent = pair
-    return checked("own", own), checked("opponent", opponent)
+def _as_aircraft(side: str, numbers: object, dtype: DTypeLike) -> Aircraft:
+    aircraft = Aircraft(*_items(numbers, 6))
+    for field, number in aircraft._asdict().items():
+        if jnp.ndim(number):
+            raise ValueError(_FORM)
+        require_range(f"The start's {side}.{field}", number, ends="()")
+    return Aircraft(*(jnp.asarray(number, dtype) for number in aircraft))
+
+
+def _items(value: object, length: int) -> list:
+    if not (isinstance(value, Sized) and getattr(value, "ndim", 1) and len(value) == length):
+        raise ValueError(_FORM)
+    return list(value)  # type: ignore[call-overload]

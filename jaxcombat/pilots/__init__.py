@@ -1,33 +1,12 @@
 """Pilots: anything that turns a fight, seen from its own seat, into a command."""
 
-from jaxcombat.pilots.mix import Mix, Versions
-from jaxcombat.pilots.policy import Controller, Policy
-from jaxcombat.pilots.protocol import Pilot, Switch, UserPilot
+from jaxcombat.pilots.mix import Mix
+from jaxcombat.pilots.policy import Policy
 from jaxcombat.pilots.scripted import Circle, Expert, Random, Straight
 from jaxcombat.pilots.search import Genetic, Greedy
 
-PILOTS: dict[str, Pilot] = {
-    "straight": Straight(),
-    "circle": Circle(),
-    "random": Random(),
-    "expert": Expert(),
-    "greedy": Greedy(),
-    "genetic": Genetic(),
+PILOTS = {
+    pilot.name: pilot for pilot in (Straight(), Circle(), Random(), Expert(), Greedy(), Genetic())
 }
 
-__all__ = [
-    "PILOTS",
-    "Circle",
-    "Controller",
-    "Expert",
-    "Genetic",
-    "Greedy",
-    "Mix",
-    "Pilot",
-    "Policy",
-    "Random",
-    "Straight",
-    "Switch",
-    "UserPilot",
-    "Versions",
-]
+__all__ = ["PILOTS", "Circle", "Expert", "Genetic", "Greedy", "Mix", "Policy", "Random", "Straight"]

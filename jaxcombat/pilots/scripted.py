@@ -4,15 +4,16 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcombat._xla.hints import once
-from jaxcombat._xla.numerics import length
+from jaxcombat._xla.numerics import Number, length
 from jaxcombat._xla.streams import Key, Stream
 from jaxcombat.game.fight import Fight
-from jaxcombat.game.flight import Loads, Number
+from jaxcombat.game.flight import Loads
 from jaxcombat.parts.actions import Manoeuvre, manoeuvre
-from jaxcombat.pilots.protocol import Memory, Pilot
+from jaxcombat.parts.protocols import Memory
+from jaxcombat.pilots.base import BuiltIn
 
 
-class Straight(Pilot):
+class Straight(BuiltIn):
     """Flies level at constant speed and heading.
 
     It remembers the height at which it began, or deviations would make it wander off.
@@ -42,14 +43,14 @@ class Circle(Straight):
         return memory, level._replace(sideways=sideways)
 
 
-class Random(Pilot):
+class Random(BuiltIn):
     """Flies a random manoeuvre at each step."""
 
     def act(self, memory: Memory, key: Key, fight: Fight) -> tuple[Memory, Loads]:
         return memory, manoeuvre(once(Stream.of(key).integer(0, len(Manoeuvre))), fight)
 
 
-class Expert(Pilot):
+class Expert(BuiltIn):
     """Pursues the opponent, slows to turn, matches speed in trail and avoids the ground."""
 
     turn_time: Number = 0.75  # s in which it tries to close the angle

@@ -8,12 +8,13 @@ from flax import struct
 from jax import Array
 
 from jaxcombat._xla.hints import map_candidates, once
-from jaxcombat._xla.numerics import select
+from jaxcombat._xla.numerics import Number, select
 from jaxcombat._xla.streams import Key, Stream
 from jaxcombat.game.fight import Fight
-from jaxcombat.game.flight import Aircraft, Attitude, Loads, Number, Physics, integrate, settle
+from jaxcombat.game.flight import Attitude, Loads, Physics, integrate, settle
 from jaxcombat.parts.actions import Manoeuvre, continuous, manoeuvre
-from jaxcombat.pilots.protocol import Memory, Pilot
+from jaxcombat.parts.protocols import Memory
+from jaxcombat.pilots.base import BuiltIn
 
 
 def look_ahead(fight: Fight, loads: Loads, seconds: Number, steps: int) -> Array:
@@ -24,10 +25,7 @@ def look_ahead(fight: Fight, loads: Loads, seconds: Number, steps: int) -> Array
     for _ in range(steps):
         own = settle(integrate(own, attitude, loads, physics), fight.own_airframe)
         attitude = Attitude.of(own)
-    course = Aircraft(*fight.opponent_attitude.direction, 0.0, 0.0, 0.0)
-    return _score(
-        fight.moved_to(own, once(fight.opponent.plus(course, seconds * fight.opponent.speed)))
-    )
+    return _score(fight.moved_to(own, once(fight.opponent.ahead(fight.opponent_attitude, seconds))))
 
 
 def _score(fight: Fight) -> Array:
@@ -41,7 +39,7 @@ def _score(fight: Fight) -> Array:
     return 1 - (ata + aspect) / math.pi + 2 * locks - 0.1 * out_of_range - danger
 
 
-class Greedy(Pilot):
+class Greedy(BuiltIn):
     """Flies the best of the seven manoeuvres."""
 
     seconds: Number = 0.5  # for which it imagines holding each
@@ -57,7 +55,7 @@ class Greedy(Pilot):
 Genes = tuple[Array, ...]  # a continuous action: throttle, sideways load and upward load
 
 
-class Genetic(Pilot):
+class Genetic(BuiltIn):
     """Evolves a continuous action anew at every decision.
 
     Each stage is written for one member, and with `where` in place of sorting and indexing, so

@@ -8,17 +8,22 @@ import shutil
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any, ClassVar, Self
+from typing import IO, Any, ClassVar, Self, TypeVar
 
 import filelock
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
+from jaxcombat.store import migrations
 from jaxcombat.store.describe import Arrays
-from jaxcombat.training.metrics import Row
 
-FORMAT = 2
+Row = dict[str, Any]  # of metrics
+Place = str | os.PathLike
+Tree = TypeVar("Tree")
+
+FORMAT = 3
 
 SETTINGS, METRICS = "run.json", "metrics.jsonl"
 ARRAYS, POLICY, CHECKPOINT = "arrays.npz", "policy.npz", "checkpoint.npz"
@@ -35,7 +40,7 @@ class _Files:
     kind: ClassVar[str]
 
     @classmethod
-    def at(cls, path: str | os.PathLike) -> Self:
+    def at(cls, path: Place) -> Self:
         return cls(Path(path).expanduser().absolute())
 
     def has(self, name: str) -> bool:
@@ -63,7 +68,7 @@ class _Files:
         remains = {_LOCK, self.index + _PARTIAL}  # of a run that was killed as it began
         return self.path.is_dir() and all(entry.name in remains for entry in self.path.iterdir())
 
-    def _read_index(self) -> dict[str, Any]:
+    def _read_index(self) -> dict:
         if not self.has(self.index):
             raise FileNotFoundError(
                 f"{self.path} is not a jaxcombat {self.kind}: it has no {self.index}."
@@ -78,8 +83,8 @@ class _Files:
             )
         return entries
 
-    def _write_index(self, entries: dict[str, Any]) -> None:
-        text = json.dumps({"jaxcombat_format": FORMAT, **entries}, indent=2, allow_nan=False)
+    def _write_index(self, entries: dict) -> None:
+        text = json.dumps({"jaxcombat_format": FORMAT} | entries, indent=2, allow_nan=False)
         with self._writing(self.index) as file:
             file.write(f"{text}\n".encode())
 
@@ -140,12 +145,12 @@ class BatchFolder(_Files):
 
     @contextlib.contextmanager
     def claimed(self, labels: Sequence[str]) -> Iterator[None]:
-        """Hold the folder for these members. They may be more than before, but no others."""
+        """Hold the folder for these members, which may be more than before."""
         with self.locked():
             if not self.is_batch:
                 self.write(labels, {})
             stored, _ = self.read()
-            if stored != list(labels[: len(stored)]):
+            if len(stored) > len(labels):
                 raise FileExistsError(
                     f"{self.path} holds another batch, of {len(stored)} members with "
                     f"{'; '.join(dict.fromkeys(stored))}. Choose a new folder."
@@ -158,19 +163,22 @@ class Folder(_Files):
 
     index, kind = SETTINGS, "run"
 
-    def read_settings(self) -> dict[str, Any]:
+    def read_settings(self) -> dict:
         settings = self._read_index()
         if missing := [name for name in PLAN_ENTRIES if name not in settings]:
             raise ValueError(f"{self.path / SETTINGS} is damaged: it lacks {', '.join(missing)}.")
         with self.reading(SETTINGS):
-            return _from_format_1(settings) if settings["jaxcombat_format"] == 1 else settings
+            return migrations.of_settings(settings)
 
-    def write_settings(self, settings: dict[str, Any]) -> None:
+    def write_settings(self, settings: dict) -> None:
         self._write_index(settings)
 
     def read_metrics(self) -> list[Row]:
         if not self.has(METRICS):
-            return []
+            raise FileNotFoundError(
+                f"{self.path / METRICS} is missing. Restore it, or put an empty file in its place "
+                "to open the run without its history."
+            )
         with self.reading(METRICS) as path:
             *lines, last = path.read_bytes().split(b"\n")
             # A kill may have cut the last line short.
@@ -194,16 +202,18 @@ class Folder(_Files):
         with self._writing(name) as file:
             np.savez(file, allow_pickle=False, **arrays)
 
-    def write_tree(self, name: str, tree: Any) -> None:
+    def write_tree(self, name: str, tree: object) -> None:
         leaves = jax.tree.leaves_with_path(tree)
         self.write_arrays(name, {_name(path): _plain(leaf) for path, leaf in leaves})
 
-    def read_tree(self, name: str, like: Any, branch: str = "") -> Any:
+    def read_tree(self, name: str, like: Tree, branch: str = "") -> Tree:
         """The stored pytree or a branch of it, with exactly the names and shapes of `like`."""
-        arrays = self.read_arrays(name).items()
-        stored = {key.removeprefix(branch): a for key, a in arrays if key.startswith(branch)}
         expected = jax.eval_shape(lambda tree: jax.tree.map(_plain, tree), like)
-        shapes = {_name(path): leaf.shape for path, leaf in jax.tree.leaves_with_path(expected)}
+        shapes = {
+            branch + _name(at): leaf.shape for at, leaf in jax.tree.leaves_with_path(expected)
+        }
+        stored = {key: a for key, a in self.read_arrays(name).items() if key.startswith(branch)}
+        stored = migrations.of_checkpoint(stored, list(shapes))
         for key in shapes | stored:
             found = stored[key].shape if key in stored else "missing"
             if found != shapes.get(key):
@@ -211,14 +221,14 @@ class Folder(_Files):
                     f"{self.path / name} does not fit this agent: {key} is {found} in the file "
                     f"and {shapes.get(key, 'missing')} in the agent."
                 )
-        return jax.tree.map_with_path(lambda path, leaf: _restore(stored[_name(path)], leaf), like)
+        return jax.tree.map_with_path(lambda at, a: _restore(stored[branch + _name(at)], a), like)
 
-
-def _from_format_1(settings: dict[str, Any]) -> dict[str, Any]:
-    """Format 2 added the settings of self-play."""
-    schedule = settings["schedule"] | {"self_play": False, "pool_size": 8, "pool_share": 0.3}
-    schedule["snapshot_every"] = 2000 * schedule["num_envs"]
-    return settings | {"jaxcombat_format": 2, "schedule": schedule}
+    def checksums(self, name: str) -> list[int] | None:
+        """An archive's own, which tell whether it has changed without reading it."""
+        with contextlib.suppress(FileNotFoundError, zipfile.BadZipFile):
+            with zipfile.ZipFile(self.path / name) as archive:
+                return [entry.CRC for entry in archive.infolist()]
+        return None
 
 
 def _line(row: Row) -> bytes:
@@ -229,18 +239,18 @@ def _name(path: tuple) -> str:
     return jax.tree_util.keystr(path, simple=True, separator="/")
 
 
-def _is_key(leaf: Any) -> bool:
+def _is_key(leaf: Array) -> bool:
     return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def _plain(leaf: Any) -> Any:
+def _plain(leaf: Array) -> Array:
     """An array of a type that NumPy's format has, which keys and bfloat16 are not."""
     if _is_key(leaf):
         return jax.random.key_data(leaf)
     return leaf.astype(jnp.float32) if leaf.dtype == jnp.bfloat16 else leaf
 
 
-def _restore(array: np.ndarray, like: Any) -> jax.Array:
+def _restore(array: np.ndarray, like: Array) -> Array:
     if _is_key(like):
-        return jax.random.wrap_key_data(jnp.asarray(array))
+        return jax.random.wrap_key_data(jnp.asarray(array), dtype=like.dtype)
     return jnp.asarray(array, like.dtype)

@@ -1,32 +1,47 @@
-"""Which plan a folder belongs to: writing that down, checking it, and reading it back."""
+"""What a run's folder holds: writing it down, checking that it is this run's, and reading it."""
 
 import dataclasses
 import platform
 import warnings
-from collections.abc import Callable
 from importlib.metadata import version
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from jaxcombat.env.parts import Absent
-from jaxcombat.env.scenarios import make
-from jaxcombat.store import probe
+from jaxcombat.env.env import make
+from jaxcombat.env.parts import as_pilot
+from jaxcombat.env.settings import FLIGHTS
+from jaxcombat.parts.tracing import Absent
 from jaxcombat.store.describe import Arrays, decode, differences, encode, user_code
-from jaxcombat.store.folder import ARRAYS, CHECKPOINT, PLAN_ENTRIES, POLICY, SETTINGS, Folder
-from jaxcombat.training.plan import Plan, Schedule
+from jaxcombat.store.fingerprint import OTHER_VALUES, change, fingerprint, is_proven
+from jaxcombat.store.folder import (
+    ARRAYS,
+    CHECKPOINT,
+    METRICS,
+    PLAN_ENTRIES,
+    POLICY,
+    SETTINGS,
+    Folder,
+    Row,
+)
+from jaxcombat.store.plan import Plan, Schedule
 from jaxcombat.version import VERSION
 
 # These do not change what is learned, so a resume may choose them anew.
 _FREE = ("steps", "checkpoint_seconds")
 # The parts that may be a user's code. Without the first two there is no policy.
-CODE_PARTS = ("agent", "observation", "reward", "opponent", "start", "deviations", "hook")
-_POLICY_PARTS = CODE_PARTS[:2]
+_POLICY_PARTS = ("agent", "observation")
+CODE_PARTS = (*_POLICY_PARTS, "reward", "opponent", "start", "deviations", "bounds", "rule")
+CODE_PARTS += (*FLIGHTS, "hook")
 
 
-def describe(plan: Plan) -> tuple[dict[str, Any], Arrays]:
-    """The contents of run.json, and the arrays that it names."""
+class Papers(NamedTuple):
+    settings: dict  # the contents of run.json
+    arrays: Arrays  # those that it names
+
+
+def describe(plan: Plan) -> Papers:
     arrays: Arrays = {}
     versions = {"jaxcombat": VERSION, "python": platform.python_version()}
     versions |= {name: version(name) for name in ("jax", "jaxlib", "flax", "optax", "numpy")}
@@ -38,54 +53,70 @@ def describe(plan: Plan) -> tuple[dict[str, Any], Arrays]:
         "device": jax.devices()[0].device_kind,
         "versions": versions,
     }
-    return settings, arrays
+    return Papers(settings, arrays)
 
 
-def _parts(settings: dict[str, Any]) -> dict[str, Any]:
+def _parts(settings: dict) -> dict:
     return {**settings["env"], "agent": settings["agent"], "hook": settings["hook"]}
 
 
-def claim(folder: Folder, plan: Plan) -> Callable[[], None]:
-    """Refuse a locked folder that holds another run. The result, called, makes it this plan's."""
+def papers_for(folder: Folder, plan: Plan) -> Papers:
+    """What would make a locked folder this plan's. One that holds another run is refused."""
     settings, arrays = describe(plan)
-    for name, part in _parts(settings).items():
-        if user_code(part):
-            arrays[f"probe.{name}"] = probe.response(plan, name)
-    if folder.has(SETTINGS):
-        stored = folder.read_settings()
-        _require_same(folder, stored, settings, arrays)
-        if folder.has(POLICY) and not folder.has(CHECKPOINT):
-            raise FileExistsError(f"{folder.path} holds a policy but no checkpoint to resume from.")
-        steps = max(stored["schedule"]["steps"], plan.schedule.steps)
-        settings = stored | {"schedule": settings["schedule"] | {"steps": steps}}
-
-    def write() -> None:
-        folder.write_settings(settings)
-        if not folder.has(ARRAYS):
-            folder.write_arrays(ARRAYS, arrays)
-
-    return write
-
-
-def _require_same(folder: Folder, stored: dict, wanted: dict, arrays: Arrays) -> None:
-    def identity(settings: dict) -> dict:
-        schedule = {k: v for k, v in settings["schedule"].items() if k not in _FREE}
-        return {name: settings[name] for name in PLAN_ENTRIES} | {"schedule": schedule}
-
-    changes = differences(identity(stored), identity(wanted))
-    if not changes and folder.has(ARRAYS):
-        for name, old in folder.read_arrays(ARRAYS).items():
-            is_same = probe.agrees if name.startswith("probe.") else np.array_equal
-            if not is_same(old, arrays[name]):
-                changes.append(f"the {name.rpartition('.')[2]} gave other values")
+    stored = folder.read_settings() if folder.has(SETTINGS) else settings
+    both = _parts(stored), _parts(settings)
+    code = [name for name in CODE_PARTS if any(user_code(parts.get(name)) for parts in both)]
+    changes = differences(_identity(stored, stored), _identity(settings, stored))
+    for name in () if changes else code:
+        arrays |= fingerprint(plan, name)
+    if folder.has(CHECKPOINT) and not changes:
+        changes = _changed_arrays(folder.read_arrays(ARRAYS), arrays, code)
     if changes:
         raise FileExistsError(
             f"{folder.path} holds another run: {'; '.join(changes[:4])}. "
             "Choose a new folder, or resume that run with its own settings."
         )
+    if folder.has(POLICY) and not folder.has(CHECKPOINT):
+        raise FileExistsError(f"{folder.path} holds a policy but no checkpoint to resume from.")
+    steps = max(stored["schedule"]["steps"], plan.schedule.steps)
+    latest = {"env": settings["env"], "schedule": settings["schedule"] | {"steps": steps}}
+    return Papers(stored | latest, arrays)
 
 
-def read_plan(folder: Folder, code: dict[str, Any]) -> tuple[Plan, list[str]]:
+def write_papers(folder: Folder, papers: Papers) -> None:
+    if not folder.has(SETTINGS):  # by which a folder is known, so it comes first
+        folder.write_settings(papers.settings)
+    folder.write_arrays(ARRAYS, papers.arrays)
+    folder.write_settings(papers.settings)
+
+
+def _identity(settings: dict, stored: dict) -> dict:
+    schedule = {k: v for k, v in settings["schedule"].items() if k not in _FREE}
+    # Before format 3 a trained opponent was not stored, and only its values tell it again.
+    is_known = "policy" not in user_code(stored["env"].get("opponent"))
+    env = {name: part for name, part in settings["env"].items() if is_known or name != "opponent"}
+    return {name: settings[name] for name in PLAN_ENTRIES} | {"env": env, "schedule": schedule}
+
+
+def _changed_arrays(stored: Arrays, present: Arrays, code: list[str]) -> list[str]:
+    changes = [f"the {name} {how}" for name in code if (how := change(name, stored, present))]
+    changes += [
+        f"{name} has other values"
+        for name, old in stored.items()
+        if not name.startswith(("probe.", "digest.")) and not np.array_equal(old, present[name])
+    ]
+    unproven = [name for name in code if not is_proven(name, stored, present)]
+    if unproven and not changes:
+        warnings.warn(
+            f"jaxcombat cannot tell for certain that your {' and '.join(unproven)} is the run's "
+            "own, since it was traced under other releases of the libraries. It gives the same "
+            "values on samples, which would not show a change to a rare branch or an optimiser.",
+            stacklevel=2,
+        )
+    return changes
+
+
+def read_plan(folder: Folder, code: dict) -> tuple[Plan, list[str]]:
     """The stored plan with the user's `code` put back, and the parts that are not the run's own."""
     settings = folder.read_settings()
     if not folder.has(POLICY):
@@ -94,24 +125,35 @@ def read_plan(folder: Folder, code: dict[str, Any]) -> tuple[Plan, list[str]]:
     with folder.reading(SETTINGS):
         needed = [name for name in CODE_PARTS if user_code(stored[name])]
         parts = {name: decode(part, arrays) for name, part in stored.items() if name not in needed}
+        rule = decode(stored["rule"] | {"referee": None}, arrays)
         schedule = Schedule(**{k: decode(v, arrays) for k, v in settings["schedule"].items()})
-    if unused := [name for name in code if name not in needed]:
-        raise ValueError(
-            f"The run's {unused[0]} is built in, so load needs no {unused[0]}=. To fly with "
-            "another, use run.env.replace."
-        )
+    if "flight" in code:
+        code = dict.fromkeys(set(FLIGHTS) & set(needed) or FLIGHTS, code["flight"]) | code
+    given = {name: code[name] for name in needed if name in code}
     absent = [name for name in needed if name not in code]
-    parts |= {name: _stand_in(folder, name, user_code(stored[name])) for name in absent} | code
-    agent, hook = parts.pop("agent"), parts.pop("hook")
-    plan = Plan(agent, make(**parts), settings["seed"], schedule, hook)
+    parts |= {name: _stand_in(folder, name, user_code(stored[name])) for name in absent} | given
+    agent, hook, own_rule = parts.pop("agent"), parts.pop("hook"), parts.pop("rule")
+    env = make(**parts, rule=rule).replace(rule=own_rule)
+    for name in code.keys() - {"flight", *needed}:
+        if name != "opponent" or not _is_same(as_pilot(code[name], env), env.opponent):
+            raise ValueError(
+                f"The run's {name} is built in, so load needs no {name}=. To fly with another, "
+                "use run.env.replace."
+            )
+    plan = Plan(agent, env, settings["seed"], schedule, hook)
     if hasattr(agent, "configure"):
         plan = dataclasses.replace(plan, agent=_sized_as_stored(plan, stored["agent"], arrays))
     # A hook acts on the whole environment, so it can be judged only when that is complete.
-    checked = [name for name in code if not (name == "hook" and absent)]
+    checked = [name for name in given if not (name == "hook" and absent)]
     return plan, absent + [name for name in checked if _is_changed(plan, name, arrays)]
 
 
-def _stand_in(folder: Folder, part: str, names: list[str]) -> Any:
+def _is_same(first: object, second: object) -> bool:
+    leaves, structures = zip(*map(jax.tree.flatten, (first, second)), strict=True)
+    return len(set(structures)) == 1 and all(map(np.array_equal, *leaves))
+
+
+def _stand_in(folder: Folder, part: str, names: list[str]) -> Absent | str:
     message = (
         f"The run's {part} is your own code ({', '.join(names)}), which is never stored. "
         f"Pass it back with jaxcombat.load({str(folder.path)!r}, {part}=...)."
@@ -125,19 +167,47 @@ def _stand_in(folder: Folder, part: str, names: list[str]) -> Any:
 
 
 def _is_changed(plan: Plan, part: str, arrays: Arrays) -> bool:
-    if probe.agrees(arrays[f"probe.{part}"], probe.response(plan, part)):
+    how = change(part, arrays, fingerprint(plan, part))
+    if how is None:
         return False
-    message = f"This {part} gives other values than the one that the run was trained with."
-    if part in _POLICY_PARTS:
+    message = f"This {part} {how} than the one that the run was trained with."
+    if part == "observation" or (part == "agent" and how == OTHER_VALUES):
         raise ValueError(message)
     warnings.warn(f"{message} The run can fly with it, but cannot resume.", stacklevel=6)
     return True
 
 
-def _sized_as_stored(plan: Plan, stored: dict[str, Any], arrays: Arrays) -> Any:
+def _sized_as_stored(plan: Plan, stored: dict, arrays: Arrays) -> object:
     """A built-in agent around the user's networks takes all its other settings from the run."""
-    agent: Any = plan.agent
+    agent = plan.agent
     if stored.get("type") == type(agent).__name__:
         plain = {name: v for name, v in stored.items() if name != "type" and not user_code(v)}
-        agent = dataclasses.replace(agent, **{k: decode(v, arrays) for k, v in plain.items()})
-    return agent.configure(plan.task)
+        agent = dataclasses.replace(agent, **{k: decode(v, arrays) for k, v in plain.items()})  # type: ignore[type-var]
+    return agent.configure(plan.task)  # type: ignore[attr-defined]
+
+
+def write_progress(
+    folder: Folder, rows: list[Row], checkpoint: object, controller: object, iteration: int
+) -> None:
+    # In this order, so that a kill never leaves a file ahead of those that it needs.
+    folder.write_metrics(rows)
+    folder.write_tree(CHECKPOINT, checkpoint)
+    folder.write_tree(POLICY, {"controller": controller, "iteration": np.int32(iteration)})
+
+
+def read_policy(folder: Folder, plan: Plan) -> tuple[object, int]:
+    """The controller, and the iteration at which it was saved."""
+    like = {"controller": plan.controller_shapes(), "iteration": np.int32(0)}
+    stored = folder.read_tree(POLICY, like)
+    return stored["controller"], int(stored["iteration"])  # type: ignore[call-overload]
+
+
+def read_rows(folder: Folder, steps: int) -> list[Row]:
+    """Up to so many steps. Any later rows are of work that a kill lost."""
+    rows = [row for row in folder.read_metrics() if row["steps"] <= steps]
+    if rows and rows[-1]["steps"] < steps:
+        raise ValueError(
+            f"{folder.path / METRICS} ends at {rows[-1]['steps']:,} of {steps:,} steps. Restore "
+            "it, or empty it to open the run without its history."
+        )
+    return rows

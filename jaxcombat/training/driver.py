@@ -2,190 +2,220 @@
 
 import contextlib
 import dataclasses
+import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
+from tqdm import tqdm
 
+from jaxcombat.arena.statistics import interquartile_mean
+from jaxcombat.env.labels import title
 from jaxcombat.store import storage
-from jaxcombat.store.folder import CHECKPOINT, Folder
-from jaxcombat.training.metrics import Row
-from jaxcombat.training.plan import Plan
-from jaxcombat.training.progress import Progress
-from jaxcombat.training.run import Callback, Run, read_whole, store
-from jaxcombat.training.trainer import Trainer
+from jaxcombat.store.folder import CHECKPOINT, BatchFolder, Folder, Row
+from jaxcombat.store.plan import Plan
+from jaxcombat.training.trainer import Checkpoint, Trainer
 
+Callback = Callable[[Row], object]
 Faults = dict[int, str]  # what stopped a member, by its index
 
 
-class TrainingDiverged(FloatingPointError):
-    """Training met a NaN. `run` is the last good state, which is also what its folder holds."""
+class Options(NamedTuple):
+    """Arguments of `train` that change no result. A run keeps them for `resume`."""
 
-    def __init__(self, message: str, run: Any) -> None:
-        super().__init__(message)
-        self.run = run
+    progress: bool = True
+    devices: int | None = None
+
+    def but(self, progress: bool | None, devices: int | None) -> "Options":
+        progress = self.progress if progress is None else progress
+        return Options(progress, self.devices if devices is None else devices)
 
 
-def is_writer() -> bool:
+@dataclasses.dataclass(frozen=True)
+class History:
+    """A run as far as it has come."""
+
+    plan: Plan
+    path: Path | None
+    checkpoint: Checkpoint | None = None  # None if it is in the folder, or yet to begin
+    metrics: list[Row] = dataclasses.field(default_factory=list)
+
+    @property
+    def steps(self) -> int:
+        return self.checkpoint.iteration * self.plan.schedule.num_envs if self.checkpoint else -1
+
+    def read(self, folder: Folder, shapes: Checkpoint) -> "History":
+        stored = dataclasses.replace(self, checkpoint=folder.read_tree(CHECKPOINT, shapes))
+        return dataclasses.replace(stored, metrics=storage.read_rows(folder, stored.steps))
+
+    def store(self) -> None:
+        if self.path and (now := self.checkpoint):
+            storage.write_progress(Folder(self.path), self.metrics, now, now.best, now.iteration)
+
+
+@dataclasses.dataclass
+class Driver:
+    """Each of `members` only ever becomes a later good one, so any exit can save."""
+
+    members: list[History]
+    options: Options
+    callback: Callback | None
+    labels: Sequence[str] = ()  # of a batch's members
+    folder: BatchFolder | None = None
+    faults: Faults = dataclasses.field(default_factory=dict)
+
+    def drive(self) -> None:
+        trainer = Trainer([member.plan for member in self.members], self.options.devices)
+        trainer.check()
+        with contextlib.ExitStack() as locks:
+            if _is_writer():
+                self._claim(locks)
+            self.members = [_opened(member, trainer.shapes) for member in self.members]
+            _meet([member.steps for member in self.members])
+            if any(member.checkpoint is None for member in self.members):
+                trainer.start_compiling(with_init=True)
+                self.members = [
+                    member if member.checkpoint else dataclasses.replace(member, checkpoint=first)
+                    for member, first in zip(self.members, trainer.start(), strict=True)
+                ]
+            try:
+                self._train(trainer)
+            except KeyboardInterrupt:
+                steps = max(member.steps for member in self.members)
+                _note(f"Interrupted. This is the run so far, at {steps:,} steps.")
+            finally:
+                self._store_despite_ctrl_c()
+            _meet([])  # so that none goes on to read the folder before the first has written it
+
+    def _claim(self, locks: contextlib.ExitStack) -> None:
+        if self.folder:
+            locks.enter_context(self.folder.claimed(self.labels))
+        papers = {}
+        for member in self.members:
+            if member.path:
+                locks.enter_context((folder := Folder(member.path)).locked())
+                papers[folder] = storage.papers_for(folder, member.plan)
+        for folder, own in papers.items():  # no folder changes until all have passed
+            storage.write_papers(folder, own)
+
+    def _train(self, trainer: Trainer) -> None:
+        saved = time.monotonic()
+        began = [saved - (m.metrics[-1]["seconds"] if m.metrics else 0.0) for m in self.members]
+        with _progress_bar(trainer, min(m.steps for m in self.members), self.options) as bar:
+            if self._unfinished():
+                trainer.start_compiling(with_init=False)
+            while checkpoints := self._unfinished():
+                rows = {}
+                for index, result in trainer.advance(checkpoints).items():
+                    if isinstance(result, FloatingPointError):
+                        self.faults[index] = (
+                            f"{result} Training stopped, and kept the last good state, "
+                            f"at {self.members[index].steps:,} steps."
+                        )
+                    else:
+                        self.members[index] = _extended(self.members[index], *result, began[index])
+                        rows[index] = self.members[index].metrics[-1]
+                _show(bar, list(rows.values()))
+                for index, row in rows.items() if self.callback and _is_writer() else ():
+                    self.callback(row | {"member": index} if self.labels else row)  # type: ignore[misc]
+                if time.monotonic() - saved >= trainer.plans[0].schedule.checkpoint_seconds:
+                    self._store()
+                    saved = time.monotonic()
+
+    def _unfinished(self) -> dict[int, Checkpoint]:
+        return {
+            index: member.checkpoint
+            for index, member in enumerate(self.members)
+            if member.checkpoint and member.steps < member.plan.schedule.steps
+            if index not in self.faults
+        }
+
+    def _store(self) -> None:
+        if _is_writer():
+            for member in self.members:
+                member.store()
+            if self.folder:
+                self.folder.write(self.labels, self.faults)
+
+    def _store_despite_ctrl_c(self) -> None:
+        while True:
+            try:
+                return self._store()
+            except KeyboardInterrupt:
+                _note("Saving the run first.")
+
+
+def _is_writer() -> bool:
     """Of several processes, only the first writes files and shows progress."""
     return jax.process_index() == 0
 
 
-class Caller(NamedTuple):
-    """What differs between a run by itself and a batch."""
-
-    result: Callable[[list[Run], Faults], Any]  # what the user is handed
-    on_row: Callable[[int, Row], object]  # gets the member and its row
-    on_stored: Callable[[Faults], None] = lambda _: None
-
-
-def drive_one(
-    plan: Plan,
-    path: Path | None,
-    in_hand: Run | None,
-    progress: bool,
-    callback: Callback | None,
-    devices: int | None,
-) -> Run:
-    trainer = Trainer([plan], devices)
-    trainer.check()
-    caller = Caller(lambda runs, _: runs[0], lambda _, row: callback and callback(row))
-    (run,), faults = drive(trainer, [path], [in_hand], progress, caller)
-    if faults:
-        raise TrainingDiverged(faults[0], run)
-    return run
-
-
-def drive(
-    trainer: Trainer,
-    paths: Sequence[Path | None],
-    in_hand: Sequence[Run | None],
-    progress: bool,
-    caller: Caller,
-) -> tuple[list[Run], Faults]:
-    """Each member's run at its end, and what stopped those that diverged."""
-    members = list(zip(trainer.plans, paths, in_hand, strict=True))
-    with contextlib.ExitStack() as locks:
-        # No folder changes until all have passed.
-        for write in [_claim(*member, locks) for member in members]:
-            write()
-        runs = [_open(*member, trainer) for member in members]
-        _meet([run.iteration if run else -1 for run in runs])
-        ready: Any = _started(trainer, runs, paths) if None in runs else runs
-        faults = _fly(trainer, ready, progress and is_writer(), caller)
-        _meet([])  # so that none goes on to read the folder before the first has written it
-        return ready, faults
-
-
-def _meet(iterations: list[int]) -> None:
+def _meet(steps: list[int]) -> None:
     """Wait for the other processes, which must have found the same runs."""
     if jax.process_count() > 1:
         message = "The processes found different runs. Give `out` a folder that all can read."
-        multihost_utils.assert_equal(np.array([0, *iterations]), message)
+        multihost_utils.assert_equal(np.array([0, *steps]) % 2**31, message)
 
 
-def _started(trainer: Trainer, runs: list[Run | None], paths: Sequence[Path | None]) -> list[Run]:
-    with trainer.programs.compiling():
-        starts = trainer.start()
-    return [
-        run or Run.at(trainer.plans[member], starts[member], [], paths[member])
-        for member, run in enumerate(runs)
-    ]
-
-
-def _claim(
-    plan: Plan, path: Path | None, run: Run | None, locks: contextlib.ExitStack
-) -> Callable[[], None]:
-    if path and run and run.checkpoint is None and not Folder(path).has(CHECKPOINT):
-        raise FileNotFoundError(f"{path} holds no checkpoint to resume from.")
-    if path is None or not is_writer():
-        return lambda: None
-    locks.enter_context(Folder(path).locked())
-    return storage.claim(Folder(path), plan)
-
-
-def _open(plan: Plan, path: Path | None, run: Run | None, trainer: Trainer) -> Run | None:
-    """The run in a folder as of its checkpoint, or the one in hand if that is further."""
-    if path is None:
-        return run and dataclasses.replace(run, plan=plan)
-    folder = Folder(path)
+def _opened(member: History, shapes: Checkpoint) -> History:
+    """The run in its folder as of the checkpoint, or the one in hand if that is further."""
+    if member.path is None:
+        return member
+    folder = Folder(member.path)
     if folder.has(CHECKPOINT):
-        stored = read_whole(folder, plan, trainer.shapes)
-        is_ahead = run is not None and run.checkpoint is not None and run.steps > stored.steps
-        run = run if is_ahead else stored
-    if is_writer():
-        folder.write_metrics(run.metrics if run else [])
-    return run and dataclasses.replace(run, plan=plan)
+        member = max(member.read(folder, shapes), member, key=lambda each: each.steps)
+    if _is_writer():
+        folder.write_metrics(member.metrics)
+    return member
 
 
-def _fly(trainer: Trainer, runs: list[Run], progress: bool, caller: Caller) -> Faults:
-    """Train to the end. Each of `runs` only ever becomes a later good one, so any exit can save."""
-    faults: Faults = {}
-    saved = time.monotonic()
-    began = [saved - (run.metrics[-1]["seconds"] if run.metrics else 0.0) for run in runs]
-
-    def going() -> dict[int, Any]:
-        return {
-            m: run.checkpoint for m, run in enumerate(runs) if not (run.finished or m in faults)
-        }
-
-    try:
-        with (
-            Progress(trainer, min(run.steps for run in runs), progress) as bar,
-            trainer.rehearsing(going()),
-        ):
-            while checkpoints := going():
-                rows = {}
-                for member, result in trainer.advance(checkpoints).items():
-                    if isinstance(result, FloatingPointError):
-                        faults[member] = (
-                            f"{result} Training stopped, and kept the last good state, "
-                            f"at {runs[member].steps:,} steps."
-                        )
-                    else:
-                        runs[member] = _extended(runs[member], *result, began[member])
-                        rows[member] = runs[member].metrics[-1]
-                bar.show(list(rows.values()))
-                for member, row in rows.items() if is_writer() else ():
-                    caller.on_row(member, row)
-                if time.monotonic() - saved >= runs[0].plan.schedule.checkpoint_seconds:
-                    _store_all(runs, faults, caller)
-                    saved = time.monotonic()
-    except KeyboardInterrupt:
-        steps = max(run.steps for run in runs)
-        Progress.note(f"Interrupted. This is the run so far, at {steps:,} steps.")
-    finally:
-        _store_despite_ctrl_c(runs, faults, caller)
-    return faults
-
-
-def _extended(run: Run, checkpoint: Any, row: Row, began: float) -> Run:
+def _extended(member: History, checkpoint: Checkpoint, row: Row, began: float) -> History:
     """The run one chunk later."""
-    row["updates"] += run.metrics[-1]["updates"] if run.metrics else 0
+    row["updates"] += member.metrics[-1]["updates"] if member.metrics else 0
     row["seconds"] = time.monotonic() - began
-    if run.path is not None and is_writer():
-        Folder(run.path).append_metrics(row)
-    return Run.at(run.plan, checkpoint, [*run.metrics, row], run.path)
+    if member.path is not None and _is_writer():
+        Folder(member.path).append_metrics(row)
+    return History(member.plan, member.path, checkpoint, [*member.metrics, row])
 
 
-def _store_all(runs: list[Run], faults: Faults, caller: Caller) -> None:
-    if is_writer():
-        for run in runs:
-            store(run)
-        caller.on_stored(faults)
+def _progress_bar(trainer: Trainer, steps: int, options: Options) -> tqdm:
+    """On stderr, which leaves stdout to the results."""
+    plan, devices = trainer.plans[0], trainer.programs.devices
+    if is_shown := options.progress and _is_writer():
+        envs = (plan.env for plan in trainer.plans)
+        _note(
+            f"Training {_times(len(trainer.plans), plan.learner)} in {title(*envs)} on "
+            f"{_times(len(devices), devices[0].device_kind)}, "
+            f"with num_envs={plan.schedule.num_envs:,}."
+        )
+    # A terminal or a notebook draws each update over the last. A file or a pipe keeps them all.
+    seconds = 0.1 if sys.stderr.isatty() or "ipykernel" in sys.modules else 60
+    return tqdm(
+        total=max(plan.schedule.steps, steps),
+        initial=steps,
+        unit="step",
+        unit_scale=True,
+        mininterval=seconds,
+        maxinterval=max(seconds, 10),
+        disable=not is_shown,
+    )
 
 
-def _store_despite_ctrl_c(runs: list[Run], faults: Faults, caller: Caller) -> None:
-    while True:
-        try:
-            return _store_all(runs, faults, caller)
-        except KeyboardInterrupt:
-            Progress.note("Saving the run first.")
-        except OSError as error:  # such as a full disk
-            error.run = caller.result(runs, faults)  # type: ignore[attr-defined]
-            error.add_note("This error's `run` is the run so far: `run.save` it elsewhere.")
-            raise
+def _show(bar: tqdm, rows: list[Row]) -> None:
+    """From the latest row of each member that went on."""
+    if wins := [row["evaluation"]["win_rate"] for row in rows if "evaluation" in row]:
+        bar.set_postfix(wins=f"{interquartile_mean(wins):.0%}", refresh=False)
+    if rows:
+        bar.update(min(rows[0]["steps"], bar.total) - bar.n)
+
+
+def _note(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+def _times(count: int, thing: str) -> str:
+    return thing if count == 1 else f"{count} × {thing}"

@@ -1,19 +1,18 @@
 """From a chunk's sums to a row of metrics, and the search for what went wrong in it."""
 
 import math
-from typing import Any
 
 import jax
 import numpy as np
 from flax.traverse_util import flatten_dict
+from jax import Array
 
 from jaxcombat.game.rules import ENDINGS
+from jaxcombat.store.folder import Row
 from jaxcombat.training.loop import Tally
 
-Row = dict[str, Any]
 
-
-def _mean(total: Any, count: int) -> float | None:
+def _mean(total: Array, count: int) -> float | None:
     mean = float(total) / count if count else math.nan
     return mean if math.isfinite(mean) else None  # JSON has no NaN
 
@@ -44,7 +43,7 @@ def as_columns(rows: list[Row]) -> dict[str, np.ndarray]:
     }
 
 
-def find_fault(tally: Tally, feature_names: tuple[str, ...], controller: Any) -> str | None:
+def find_fault(tally: Tally, feature_names: tuple[str, ...], controller: object) -> str | None:
     """Name what is NaN or infinite. Causes come before their effects."""
     weights = {jax.tree_util.keystr(p): leaf for p, leaf in jax.tree.leaves_with_path(controller)}
     suspects = {

@@ -1,12 +1,10 @@
 """The learners by name, and how much training each needs where."""
 
-from typing import Any
-
-from jaxcombat.agents import DQN, PPO, TD3
-from jaxcombat.checks import look_up
+from jaxcombat.agents import DQN, PPO, TD3, Agent
+from jaxcombat.checks import look_up, name_of
 from jaxcombat.env.env import Env
 
-AGENTS = {
+AGENTS: dict[str, Agent] = {
     "td3-lstm": TD3(),
     "td3": TD3(memory_size=0),
     "dqn": DQN(),
@@ -15,7 +13,7 @@ AGENTS = {
 }
 
 # Named groups of settings, by the learner's class.
-PRESETS: dict[type, dict[str, dict[str, Any]]] = {
+PRESETS: dict[type, dict[str, dict]] = {
     DQN: {
         "paper": {
             # Table 1 of the DQN-EKF paper, and its 6,000 episodes at their longest.
@@ -56,21 +54,11 @@ _ITERATIONS: dict[type, dict[str | None, int]] = {
 _CURRICULUM_ITERATIONS = 16_000
 
 
-def learner_from(agent: Any) -> Any:
+def learner_from(agent: str | Agent) -> Agent:
     return look_up("learner", agent, AGENTS) if isinstance(agent, str) else agent
 
 
-def name_of(agent: Any) -> str:
-    """As `train` takes it, or the class's name for a user's own."""
-    names = {
-        TD3: "td3-lstm" if getattr(agent, "memory_size", 0) else "td3",
-        DQN: "dqn-ekf" if getattr(agent, "update_rule", "") == "ekf" else "dqn",
-        PPO: "ppo",
-    }
-    return names.get(type(agent), type(agent).__name__)
-
-
-def named(agent: Any, preset: str) -> dict[str, Any]:
+def named(agent: Agent, preset: str) -> dict:
     return look_up("preset", preset, {"default": {}} | PRESETS.get(type(agent), {}))
 
 
@@ -78,9 +66,9 @@ def num_envs(backend: str) -> int:
     return 256 if backend == "cpu" else 4096
 
 
-def iterations(agent: Any, env: Env) -> tuple[int, int]:
+def iterations(agent: Agent, env: Env) -> tuple[int, int]:
     """Iterations in all, and how many of them are the curriculum."""
     table = _ITERATIONS.get(type(agent), {None: 10_000})
-    opponent = env.opponent.name
+    opponent = name_of(env.opponent)
     needs_curriculum = opponent == "genetic" and opponent in table
     return table.get(opponent, table[None]), _CURRICULUM_ITERATIONS if needs_curriculum else 0

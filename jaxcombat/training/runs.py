@@ -1,11 +1,10 @@
 """A batch of runs that trained in one program, and their scores over seeds."""
 
-import contextlib
 import dataclasses
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypeVar, overload
 
 import numpy as np
 
@@ -13,16 +12,17 @@ from jaxcombat.arena.evaluation import evaluate
 from jaxcombat.arena.report import Report
 from jaxcombat.arena.statistics import Estimate, estimate
 from jaxcombat.env.env import Env
-from jaxcombat.store.folder import BatchFolder
-from jaxcombat.training.driver import Caller, TrainingDiverged, drive, is_writer
+from jaxcombat.env.labels import title
+from jaxcombat.store.folder import BatchFolder, Place
+from jaxcombat.training.driver import Callback, Driver, History, Options
 from jaxcombat.training.metrics import as_columns
-from jaxcombat.training.plan import Plan
-from jaxcombat.training.run import Callback, Place, Run
-from jaxcombat.training.trainer import Trainer
+from jaxcombat.training.run import Run, TrainingDiverged, rescuing
+
+Member = TypeVar("Member")
 
 
-def _grouped(labels: Sequence[str], members: Sequence[Any]) -> dict[str, list]:
-    groups: dict[str, list] = {}
+def _grouped(labels: Sequence[str], members: Sequence[Member]) -> dict[str, list[Member]]:
+    groups: dict[str, list[Member]] = {}
     for label, member in zip(labels, members, strict=True):
         groups.setdefault(label, []).append(member)
     return groups
@@ -51,7 +51,7 @@ class Scores:
         """For each group, the interquartile mean over seeds with its 95% bootstrap interval."""
         return {label: estimate(wins) for label, wins in self._wins.items()}
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> dict:
         """Plain numbers, ready for JSON."""
         members = zip(self.labels, self.reports, strict=True)
         return {
@@ -79,7 +79,11 @@ class Runs(Sequence[Run]):
     diverged: dict[int, str]  # what stopped a member, by its index
     path: Path | None = None
 
-    def __getitem__(self, index: Any) -> Any:
+    @overload
+    def __getitem__(self, index: int) -> Run: ...
+    @overload
+    def __getitem__(self, index: slice) -> tuple[Run, ...]: ...
+    def __getitem__(self, index: int | slice) -> Run | tuple[Run, ...]:
         return self.members[index]
 
     def __len__(self) -> int:
@@ -115,20 +119,22 @@ class Runs(Sequence[Run]):
     def resume(
         self,
         steps: int | None = None,
-        progress: bool = True,
+        progress: bool | None = None,
         callback: Callback | None = None,
         devices: int | None = None,
     ) -> "Runs":
         """Go on to the planned end, or to `steps` in all."""
         steps = steps or min(run.plan.schedule.steps for run in self)
-        plans = [run.extended(steps) for run in self]
-        return drive_all(plans, self.labels, self.path, self.members, progress, callback, devices)
+        histories, options = [run.history(steps) for run in self], self[0].options
+        return train_all(
+            histories, self.labels, self.path, options.but(progress, devices), callback
+        )
 
     def save(self, path: Place) -> "Runs":
         """Write the batch to a new or empty folder. Returns the batch that lives there."""
         folder = BatchFolder.at(path)
         for run in self:
-            run.extended(None)  # which raises if it lacks a user's code
+            run.history(None)  # which raises if it lacks a user's code
         with folder.filled_or_left_vacant():
             folder.write(self.labels, self.diverged)
             members = tuple(run.save(folder.member(index)) for index, run in enumerate(self))
@@ -138,7 +144,7 @@ class Runs(Sequence[Run]):
         first = self[0]
         wins = [run.evaluations[-1]["win_rate"] if run.evaluations else np.nan for run in self]
         lines = [
-            f"{len(self)} runs of {first.plan.learner} in {first.env.name!r}, "
+            f"{len(self)} runs of {first.plan.learner} in {title(*(run.env for run in self))}, "
             f"{max(run.steps for run in self):,} of {first.plan.schedule.steps:,} steps",
             _table(
                 "wins in training's last evaluation",
@@ -150,30 +156,30 @@ class Runs(Sequence[Run]):
         )
 
 
-def drive_all(
-    plans: Sequence[Plan],
+def train_all(
+    histories: list[History],
     labels: Sequence[str],
     path: Path | None,
-    in_hand: Sequence[Run | None],
-    progress: bool,
+    options: Options,
     callback: Callback | None,
-    devices: int | None,
 ) -> Runs:
-    trainer = Trainer(plans, devices)
-    trainer.check()
-    paths = [BatchFolder(path).member(index) if path else None for index in range(len(plans))]
-    folder = BatchFolder(path) if path and is_writer() else None
-    caller = Caller(
-        lambda runs, faults: Runs(tuple(runs), tuple(labels), dict(sorted(faults.items())), path),
-        lambda member, row: callback and callback(row | {"member": member}),
-        lambda faults: folder.write(labels, faults) if folder else None,
-    )
-    with folder.claimed(labels) if folder else contextlib.nullcontext():
-        members, faults = drive(trainer, paths, in_hand, progress, caller)
-    runs = caller.result(members, faults)
-    if len(faults) == len(runs):
-        raise TrainingDiverged(f"Every member diverged. The first: {faults[0]}", runs)
+    folder = BatchFolder(path) if path else None
+    members = [
+        dataclasses.replace(history, path=folder.member(index) if folder else None)
+        for index, history in enumerate(histories)
+    ]
+    driver = Driver(members, options, callback, labels, folder)
+
+    def so_far() -> Runs:
+        members = tuple(Run.of(member, options) for member in driver.members)
+        return Runs(members, tuple(labels), dict(sorted(driver.faults.items())), path)
+
+    with rescuing(driver, so_far):
+        driver.drive()
+    runs = so_far()
+    if len(runs.diverged) == len(runs):
+        raise TrainingDiverged(f"Every member diverged. The first: {runs.diverged[0]}", runs)
     for index, fault in runs.diverged.items():
-        member = f"Member {index} ({labels[index]}, seed {plans[index].seed})"
+        member = f"Member {index} ({labels[index]}, seed {runs[index].plan.seed})"
         warnings.warn(f"{member} diverged, and the others went on. {fault}", stacklevel=3)
     return runs

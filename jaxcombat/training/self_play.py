@@ -1,7 +1,6 @@
 """Self-play: the opponent is drawn from the scenario's own and the learner's earlier versions."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +10,14 @@ from jax import Array
 
 from jaxcombat._xla.numerics import select
 from jaxcombat.agents.learning import write_row
+from jaxcombat.agents.protocol import Agent
 from jaxcombat.arena.ratings import lead, score
+from jaxcombat.checks import name_of
 from jaxcombat.env.env import Env
 from jaxcombat.game.rules import ENDINGS, Outcome
-from jaxcombat.pilots import Mix, Policy, Switch, Versions
+from jaxcombat.pilots import Mix
+from jaxcombat.pilots.mix import Switch, Versions
+from jaxcombat.store.plan import Plan
 
 REMEMBERED_EPISODES = 1000  # against each opponent, roughly
 LEAST_HARDNESS = 0.05  # so that a beaten opponent is not forgotten
@@ -28,10 +31,10 @@ class Pool(Mix):
     born: Array = None  # type: ignore[assignment]  # [versions] int32 iteration; -1 if vacant
 
     @property
-    def versions(self) -> Any:
+    def versions(self) -> Versions:
         return self.pilots[-1]
 
-    def with_versions(self, **changes: Any) -> "Pool":
+    def with_versions(self, **changes: object) -> "Pool":
         return self.replace(pilots=(*self.pilots[:-1], self.versions.replace(**changes)))
 
     @property
@@ -39,7 +42,7 @@ class Pool(Mix):
         """[members]. A timeout is no win, and a stranger counts as an even match."""
         return (self.outcomes[:, _WIN] + 0.5) / (self.outcomes.sum(1) + 1)
 
-    def counted(self, memory: Any, outcome: Array) -> "Pool":
+    def counted(self, memory: tuple, outcome: Array) -> "Pool":
         """With a step's outcomes [num_envs] added, for fights in which it had this memory."""
         choice, (*scripted, (version, _)) = memory
         member = jnp.where(choice < len(scripted), choice, choice + version)
@@ -53,31 +56,32 @@ class Pool(Mix):
 
         `delay` is the iteration at which self-play began.
         """
-        names = [pilot.name for pilot in self.pilots[:-1]]
+        names = [name_of(pilot) for pilot in self.pilots[:-1]]
         names = [n if names.count(n) == 1 else f"{n} {i + 1}" for i, n in enumerate(names)]
         names += [f"self at {num_envs * (delay + int(when)):,}" for when in self.born if when >= 0]
         shares = np.append(self.weights[:-1], self.weights[-1] * self.versions.weights)
         outcomes = np.asarray(self.outcomes)
         points = outcomes @ score(np.array(ENDINGS))
         ratings = lead(outcomes.sum(1) - points, points)
-        columns: dict[str, Any] = {"share": shares, "win_rate": self.win_rates, "rating": ratings}
+        columns: dict = {"share": shares, "win_rate": self.win_rates, "rating": ratings}
         return {
             name: {column: float(values[index]) for column, values in columns.items()}
             for index, name in enumerate(names)
         }
 
 
-def pool_of(opponent: Any) -> Any:
+def pool_of(opponent: object) -> Pool | None:
     """Behind a curriculum the pool is the last of a `Switch`."""
-    return opponent.pilots[-1] if isinstance(opponent, Switch) else opponent
+    last = opponent.pilots[-1] if isinstance(opponent, Switch) else opponent
+    return last if isinstance(last, Pool) else None
 
 
-def count_endings(opponent: Any, memory: Any, outcome: Array) -> Any:
+def count_endings(opponent: object, memory: tuple, outcome: Array) -> object:
     """The opponent after a step. Only a pool keeps count, and only while it is the one to fly."""
     pool = pool_of(opponent)
-    if not isinstance(pool, Pool):
+    if pool is None:
         return opponent
-    if pool is opponent:
+    if not isinstance(opponent, Switch):
         return pool.counted(memory, outcome)
     pool = pool.counted(memory[-1], jnp.where(opponent.choice > 0, outcome, Outcome.RUNNING.value))
     return opponent.replace(pilots=(*opponent.pilots[:-1], pool))
@@ -86,22 +90,20 @@ def count_endings(opponent: Any, memory: Any, outcome: Array) -> Any:
 class SelfPlay(struct.PyTreeNode):
     """The hook. All that it keeps is in the `Pool`, so it resumes with the environment."""
 
-    agent: Any
+    agent: Agent
     every: int  # iterations between versions
     share: float  # of episodes against versions
     odds: Array  # [scripted], the user's weights
 
     @classmethod
-    def before(
-        cls, env: Env, agent: Any, controller: Any, size: int, every: int, share: float
-    ) -> tuple["SelfPlay", Env]:
-        """The hook, and `env` with a vacant pool for controllers shaped like `controller`."""
-        mix = env.opponent
+    def before(cls, plan: Plan) -> tuple["SelfPlay", Env]:
+        """The hook, and the plan's environment with a vacant pool."""
+        mix, schedule, size = plan.env.opponent, plan.schedule, plan.schedule.pool_size
         mix = mix if isinstance(mix, Mix) else Mix((mix,), jnp.ones(1, jnp.float32))
         vacant = jax.tree.map(
-            lambda leaf: jnp.zeros_like(leaf, shape=(size, *leaf.shape)), controller
+            lambda leaf: jnp.zeros_like(leaf, shape=(size, *leaf.shape)), plan.controller_shapes()
         )
-        stacked = Policy(vacant, env.observation, env.actions)
+        stacked = plan.policy(vacant)
         versions = Versions(stacked, jnp.zeros(size, jnp.float32), jnp.int32(0))
         pool = Pool(
             pilots=(*mix.pilots, versions),
@@ -109,13 +111,15 @@ class SelfPlay(struct.PyTreeNode):
             outcomes=jnp.zeros((len(mix.pilots) + size, len(ENDINGS)), jnp.float32),
             born=jnp.full(size, -1, jnp.int32),
         )
-        return cls(agent, every, share, mix.weights), dataclasses.replace(env, opponent=pool)
+        every = schedule.iterations(schedule.snapshot_every)
+        hook = cls(plan.agent, every, schedule.pool_share, mix.weights)
+        return hook, dataclasses.replace(plan.env, opponent=pool)
 
-    def __call__(self, env: Env, learner: Any, iteration: Array) -> Env:
+    def __call__(self, env: Env, learner: object, iteration: Array) -> Env:
         pool = self._admit(env.opponent, learner, iteration)  # type: ignore[arg-type]
         return dataclasses.replace(env, opponent=self._weigh(pool))
 
-    def _admit(self, pool: Pool, learner: Any, iteration: Array) -> Pool:
+    def _admit(self, pool: Pool, learner: object, iteration: Array) -> Pool:
         """When it is due, the present policy takes the oldest version's place."""
         is_due, size = (iteration % self.every == 0) & (iteration > 0), len(pool.born)
         slot = (iteration // self.every - 1) % size

@@ -1,16 +1,19 @@
 """Which device holds what. Given that, XLA splits the work and adds the communication."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 import jax
 import numpy as np
+from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxcombat.checks import require_count
+from jaxcombat.store.plan import Plan
 from jaxcombat.training.loop import TrainState
-from jaxcombat.training.plan import Plan
+
+Tree = TypeVar("Tree")
 
 
 def _grid(devices: int, members: int) -> tuple[int, int]:
@@ -19,7 +22,7 @@ def _grid(devices: int, members: int) -> tuple[int, int]:
     return across_members, devices // across_members
 
 
-def choose(wanted: int | None, members: int, num_envs: int) -> list[Any]:
+def choose(wanted: int | None, members: int, num_envs: int) -> list[jax.Device]:
     """The first `wanted` devices, or else as many as can get equal shares."""
 
     def fits(count: int) -> bool:
@@ -42,13 +45,13 @@ def choose(wanted: int | None, members: int, num_envs: int) -> list[Any]:
 
 
 def of_state(
-    devices: list[Any], plan: Plan, state: TrainState, members: int, stacked: Sequence[bool]
+    devices: list[jax.Device], plan: Plan, state: TrainState, members: int, stacked: Sequence[bool]
 ) -> tuple[NamedSharding, ...]:
     """For each leaf of the state. `stacked` says which have an axis of members, if any do."""
     mesh = Mesh(np.reshape(devices, _grid(len(devices), members)), ("members", "fights"))
     num_envs = plan.schedule.num_envs
 
-    def double_first(leaf: Any) -> Any:
+    def double_first(leaf: Array) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct((2 * num_envs, *leaf.shape[1:]), leaf.dtype)
 
     # A learner does not say which of its axes count fights. They are those that double with them.
@@ -58,7 +61,7 @@ def of_state(
         **jax.tree.map(double_first, {k: getattr(state, k) for k in ("fights", "obs", "returns")}),
     )
 
-    def of_leaf(leaf: Any, larger: Any, is_stacked: bool) -> NamedSharding:
+    def of_leaf(leaf: Array, larger: Array, is_stacked: bool) -> NamedSharding:
         sizes = list(zip(leaf.shape, larger.shape, strict=True))
         counts_fights = (num_envs, 2 * num_envs)
         axes = [None] * sizes.index(counts_fights) + ["fights"] if counts_fights in sizes else []
@@ -68,31 +71,31 @@ def of_state(
     return tuple(map(of_leaf, leaves, jax.tree.leaves(doubled), stacked or [False] * len(leaves)))
 
 
-def constrain(tree: Any, shardings: tuple) -> Any:
+def constrain(tree: Tree, shardings: tuple) -> Tree:
     """Inside a program."""
     if not shardings:
         return tree
-    return jax.lax.with_sharding_constraint(tree, _shaped_like(tree, shardings))
+    return jax.lax.with_sharding_constraint(tree, shaped_like(tree, shardings))
 
 
-def place(tree: Any, shardings: tuple) -> Any:
+def place(tree: Tree, shardings: tuple) -> Tree:
     """Spread a pytree of which every process holds the whole."""
     if not shardings:
-        return tree
+        return detached(tree)
 
-    def spread(leaf: Any, where: NamedSharding) -> Any:
+    def spread(leaf: Array, where: NamedSharding) -> Array:
         if where.is_fully_addressable:
             return jax.device_put(leaf, where)
         return jax.make_array_from_callback(leaf.shape, where, leaf.__getitem__)
 
-    return jax.tree.map(spread, tree, _shaped_like(tree, shardings))
+    return jax.tree.map(spread, tree, shaped_like(tree, shardings))
 
 
-def _shaped_like(tree: Any, leaves: tuple) -> Any:
+def shaped_like(tree: Tree, leaves: Iterable) -> Tree:
     return jax.tree.unflatten(jax.tree.structure(tree), leaves)
 
 
-def local(tree: Any) -> Any:
+def local(tree: Tree) -> Tree:
     """The whole of a pytree, within this process's reach. All processes must call it together."""
     first = jax.tree.leaves(tree)[0]
     if first.is_fully_addressable:
@@ -102,10 +105,10 @@ def local(tree: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf.addressable_data(0), gathered)
 
 
-def _identity(tree: Any) -> Any:
+def _identity(tree: Tree) -> Tree:
     return tree
 
 
-def detached(tree: Any) -> Any:
-    """Small results, such as a policy, tied to no device, so that they can fly on any."""
+def detached(tree: Tree) -> Tree:
+    """Tied to no device, so that it can go to any."""
     return tree if jax.device_count() == 1 else jax.device_put(jax.device_get(tree))

@@ -2,24 +2,28 @@
 
 import dataclasses
 import functools
-from typing import Any
+from collections.abc import Iterable
 
 import jax
 import numpy as np
 
-from jaxcombat.training.plan import SCHEDULE_SETTINGS, Plan, make_plan
+from jaxcombat.agents.protocol import Agent
+from jaxcombat.checks import require_seed
+from jaxcombat.env.labels import differences
+from jaxcombat.store.plan import Plan
+from jaxcombat.training.plan import SCHEDULE_SETTINGS, make_plan
 from jaxcombat.training.presets import learner_from
 
 MAX_MEMBERS = 4096
 _OF_DEFAULT_OPTIMISER = ("learning_rate", "max_gradient_norm")
 
 
-def _is_many(value: Any) -> bool:
+def _is_many(value: object) -> bool:
     # By exact type, since an optax optimiser is a named tuple.
     return type(value) in (list, tuple, range) or getattr(value, "ndim", 0) > 0
 
 
-def swept(agent: Any, env: Any, seed: Any, settings: dict[str, Any]) -> dict[str, Any]:
+def swept(agent: str | Agent, env: object, seed: object, settings: dict) -> dict:
     """The arguments that hold several values. A setting such as `hidden_sizes` is just one."""
     agent = learner_from(agent)
     numbers = {k: v for k, v in settings.items() if not _is_many(getattr(agent, k, None))}
@@ -27,7 +31,7 @@ def swept(agent: Any, env: Any, seed: Any, settings: dict[str, Any]) -> dict[str
 
 
 def make_plans(
-    agent: Any, env: Any, seed: Any, settings: dict[str, Any]
+    agent: str | Agent, env: object, seed: object, settings: dict
 ) -> tuple[list[Plan], list[str]]:
     """The members' plans, and labels that are equal where only the seed differs."""
     if isinstance(seed, jax.Array) and (seed.dtype, seed.shape) == (np.uint32, (2,)):
@@ -44,21 +48,21 @@ def make_plans(
 
     def plan_of(member: dict[str, int]) -> Plan:
         own_seed = values["seed"][member["seed"]] if "seed" in values else seed
-        return plan_at(tuple(member[name] for name in names)).with_seed(own_seed)
+        require_seed(own_seed)
+        plan = plan_at(tuple(member[name] for name in names))
+        return dataclasses.replace(plan, seed=int(own_seed))  # type: ignore[arg-type]
 
     def label_of(member: dict[str, int]) -> str:
-        def word(name: str) -> str:
-            value = values[name][member[name]]
-            return f"env {values[name].index(value)}" if name == "env" else f"{name}={value!r}"
-
-        return ", ".join(map(word, names)) or plans[0].learner
+        words = [f"{name}={values[name][member[name]]!r}" for name in names if name != "env"]
+        return ", ".join(changes[member.get("env", 0)] + words) or plans[0].learner
 
     plans = [plan_of(member) for member in places]
     _require_alike(plans, names)
+    changes = differences(values.get("env", [env]))
     return plans, [label_of(member) for member in places]
 
 
-def _broadcast(arrays: dict[str, Any]) -> tuple[dict[str, list], list[dict[str, int]]]:
+def _broadcast(arrays: dict) -> tuple[dict[str, list], list[dict[str, int]]]:
     """Each argument's values as a flat list, and each member's place in those lists."""
     grids = {name: _as_grid(array) for name, array in arrays.items()}
     shapes = {name: grid.shape for name, grid in grids.items()}
@@ -76,7 +80,7 @@ def _broadcast(arrays: dict[str, Any]) -> tuple[dict[str, list], list[dict[str, 
     return {name: grid.ravel().tolist() for name, grid in grids.items()}, members
 
 
-def _as_grid(array: Any) -> np.ndarray:
+def _as_grid(array: Iterable) -> np.ndarray:
     if isinstance(array, range):
         array = array[: MAX_MEMBERS + 1]  # enough to be refused
     if hasattr(array, "dtype"):
@@ -90,7 +94,7 @@ def _as_grid(array: Any) -> np.ndarray:
 def _require_alike(plans: list[Plan], names: list[str]) -> None:
     """One program serves all members, so they may differ only in the values of its inputs."""
 
-    def form(part: Any) -> Any:
+    def form(part: object) -> tuple:
         leaves, structure = jax.tree.flatten(part)
         return structure, [np.shape(leaf) for leaf in leaves]
 

@@ -1,10 +1,7 @@
 """The host's side of training: it starts chunks, looks at their results and evaluates."""
 
-import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import Any
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -12,23 +9,25 @@ import numpy as np
 from flax import struct
 from jax import Array
 
-from jaxcombat.arena.evaluation import evaluate_with_key
-from jaxcombat.arena.report import Report
+from jaxcombat._xla.blocks import split
+from jaxcombat.arena import evaluation
 from jaxcombat.checks import largest_value, require_memory, size_in_bytes
+from jaxcombat.env.env import Env
 from jaxcombat.env.rollout import require_room
+from jaxcombat.store.folder import Row
+from jaxcombat.store.plan import Plan
 from jaxcombat.training.loop import Tally, TrainState
-from jaxcombat.training.metrics import Row, find_fault, summarise
-from jaxcombat.training.plan import Plan
+from jaxcombat.training.metrics import find_fault, summarise
 from jaxcombat.training.programs import Programs
 from jaxcombat.training.self_play import pool_of
-from jaxcombat.training.sharding import detached
+from jaxcombat.training.sharding import detached, shaped_like
 
 
 class Checkpoint(struct.PyTreeNode):
     """All that a run needs in order to go on."""
 
     state: TrainState
-    best: Any  # the controller with the highest evaluated return so far
+    best: object  # the controller with the highest evaluated return so far
     best_return: Array  # []; -inf before the first evaluation
 
     @property
@@ -44,9 +43,7 @@ class Trainer:
         require_room(first.env, max(first.schedule.num_envs, first.schedule.evaluation_episodes))
         self.programs = Programs(plans, devices)
         controller = first.controller_shapes(self.programs.shapes.agent)
-        number: Any = jax.ShapeDtypeStruct((), jnp.float32)
-        self.shapes = Checkpoint(self.programs.shapes, controller, number)
-        self._rehearsals: list[Future] = []
+        self.shapes = Checkpoint(self.programs.shapes, controller, jax.eval_shape(jnp.float32, 0))
 
     def check(self) -> None:
         """Raise now whatever the first chunk would, before anything is compiled or written."""
@@ -59,24 +56,17 @@ class Trainer:
         largest = largest_value(self.programs.trace_chunk().jaxpr.jaxpr) // devices
         require_memory("Training", needed + 2 * largest, f"{advice}.")
 
-    def start(self) -> dict[int, Checkpoint]:
-        nothing_yet = jnp.asarray(np.float32(-np.inf))
-        return {
-            member: Checkpoint(state, self._controller(state), nothing_yet)
-            for member, state in self.programs.start().items()
-        }
+    def start_compiling(self, with_init: bool) -> None:
+        """All that training will need, side by side."""
+        self.programs.start_compiling(with_init)
+        plan = self.plans[0]
+        env, episodes = _judged_in(plan, self.shapes.state), plan.schedule.evaluation_episodes
+        evaluation.start_compiling(env, plan.policy(self.shapes.best), episodes)
 
-    @contextlib.contextmanager
-    def rehearsing(self, checkpoints: dict[int, Checkpoint]) -> Iterator[None]:
-        """Compile the evaluation on another core meanwhile, by flying one step of it."""
-        with ThreadPoolExecutor(1) as pool:
-            # On several devices, two threads' programs could wait for each other.
-            if checkpoints and jax.device_count() == 1:
-                plan, first = self.plans[0], next(iter(checkpoints.values()))
-                brief = dataclasses.replace(plan, env=plan.env.replace(episode_steps=1))
-                report = jax.enable_x64(jax.enable_x64.value)(_report)  # a thread's own setting
-                self._rehearsals = [pool.submit(report, brief, first.state, first.best)]
-            yield
+    def start(self) -> list[Checkpoint]:
+        nothing_yet = jnp.asarray(np.float32(-np.inf))
+        states = self.programs.start().values()
+        return [Checkpoint(state, self._controller(state), nothing_yet) for state in states]
 
     def advance(
         self, checkpoints: dict[int, Checkpoint]
@@ -88,14 +78,13 @@ class Trainer:
         )
         then = min(last, now + log - now % log, now + evaluate - now % evaluate)
         states = {member: c.state for member, c in checkpoints.items() if c.iteration == now}
-        results: dict[int, Any] = {}
+        results: dict = {}
         for member, (state, tally) in self.programs.chunk(states, then - now).items():
             plan, checkpoint = self.plans[member], checkpoints[member].replace(state=state)
             try:
                 controller = self._controller(state)
                 row = _row(plan, state, controller, tally, then - now)
                 if then == last or then % evaluate == 0:
-                    wait(self._rehearsals)  # or both threads would compile it
                     checkpoint, row["evaluation"] = _evaluate(plan, checkpoint, controller)
                 elif np.isneginf(checkpoint.best_return):
                     checkpoint = checkpoint.replace(best=controller)
@@ -104,13 +93,13 @@ class Trainer:
                 results[member] = error
         return results
 
-    def _controller(self, state: TrainState) -> Any:
+    def _controller(self, state: TrainState) -> object:
         # Always the same structure, even if `policy` makes a new function at each call.
         leaves = detached(jax.tree.leaves(self.plans[0].agent.policy(state.agent)))
-        return jax.tree.unflatten(jax.tree.structure(self.shapes.best), leaves)
+        return shaped_like(self.shapes.best, leaves)
 
 
-def _row(plan: Plan, state: TrainState, controller: Any, tally: Tally, iterations: int) -> Row:
+def _row(plan: Plan, state: TrainState, controller: object, tally: Tally, iterations: int) -> Row:
     """A chunk's metrics. Raises FloatingPointError if it went wrong."""
     problem = getattr(plan.agent, "problem", lambda _: None)(state.agent)
     if fault := find_fault(tally, plan.env.observation_names, controller) or problem:
@@ -118,26 +107,27 @@ def _row(plan: Plan, state: TrainState, controller: Any, tally: Tally, iteration
     num_envs = plan.schedule.num_envs
     row = {"steps": int(state.iteration) * num_envs, "updates": int(tally.updates)}
     row |= summarise(tally, iterations)
-    if plan.schedule.self_play:
+    if pool := pool_of(state.env.opponent):
         delay = plan.schedule.iterations(plan.schedule.curriculum_steps)
-        row["pool"] = jax.device_get(pool_of(state.env.opponent)).standings(num_envs, delay)
+        row["pool"] = jax.device_get(pool).standings(num_envs, delay)
     return row
 
 
-def _report(plan: Plan, state: TrainState, controller: Any) -> Report:
-    env = plan.env
-    if plan.schedule.adversary != "none":  # as it stands, aimed at this very policy
-        env = dataclasses.replace(env, deviations=detached(state.env.deviations))
-    key = jax.random.wrap_key_data(plan.keys[1])
-    return evaluate_with_key(plan.policy(controller), env, plan.schedule.evaluation_episodes, key)
+def _judged_in(plan: Plan, state: TrainState) -> Env:
+    """The plan's own environment, but for an adversary, which is aimed at this very policy."""
+    if plan.schedule.adversary == "none":
+        return plan.env
+    return dataclasses.replace(plan.env, deviations=state.env.deviations)
 
 
-def _evaluate(plan: Plan, checkpoint: Checkpoint, controller: Any) -> tuple[Checkpoint, Row]:
+def _evaluate(plan: Plan, checkpoint: Checkpoint, controller: object) -> tuple[Checkpoint, Row]:
     """Learners dip now and then, so the user gets the best policy and not the last.
 
     Best is by return, since a user's reward may ask for something other than wins.
     """
-    report = _report(plan, checkpoint.state, controller)
+    key = jax.random.wrap_key_data(plan.keys[1], impl="threefry2x32")
+    keys, env = split(key, plan.schedule.evaluation_episodes), _judged_in(plan, checkpoint.state)
+    report = evaluation.fly_episodes(env, plan.policy(controller), keys)
     if not np.isfinite(report.mean_return):
         raise FloatingPointError("The reward became NaN or infinite in an evaluation.")
     best = float(checkpoint.best_return)

@@ -8,11 +8,10 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from jaxcombat._xla.numerics import length
+from jaxcombat._xla.numerics import Number, length
 from jaxcombat._xla.streams import Stream
 from jaxcombat.checks import require_range
-from jaxcombat.game.flight import Aircraft, Number
-from jaxcombat.parts.starts import Pair
+from jaxcombat.game.flight import Aircraft, Pair
 from jaxcombat.uncertainty.deviations import Deviations
 from jaxcombat.uncertainty.transport import worst_law
 

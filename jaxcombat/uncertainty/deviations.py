@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,10 +10,11 @@ from flax import struct
 from jax import Array
 
 from jaxcombat._xla.hints import once
+from jaxcombat._xla.numerics import Number
 from jaxcombat._xla.streams import Key, Stream
 from jaxcombat.checks import require_count, require_known, require_range, require_scalar
 from jaxcombat.game.fight import Fight
-from jaxcombat.game.flight import Aircraft, Number
+from jaxcombat.game.flight import Aircraft
 from jaxcombat.uncertainty.tables import as_table, refuse_cells
 
 # Metres and radians cannot be added, so distances between deviations are in these units.
@@ -39,8 +40,8 @@ class Deviations(struct.PyTreeNode):
     @classmethod
     def from_samples(
         cls,
-        historical: Any,
-        current: Any = None,
+        historical: object,
+        current: object = None,
         current_weight: float = 2.0,
         radius: float = 0.5,
         offset: str = "step",
@@ -66,7 +67,7 @@ class Deviations(struct.PyTreeNode):
             samples, len(old), len(new), current_weight, radius, checked_scale(scale), offset
         )
 
-    def add_current(self, samples: Any) -> "Deviations":
+    def add_current(self, samples: object) -> "Deviations":
         """The law with more current samples. A table that is full doubles, and nothing is lost."""
         new = as_samples("current", samples)
         table, end = self.samples, self.count + len(new)
@@ -109,7 +110,7 @@ class Deviations(struct.PyTreeNode):
         row = first + stream.integer(draw + 1, count, most=len(self.samples))
         # These look-ups are a third of a step's time. A narrow index spares them a bounds check.
         row = once(row.astype(np.min_scalar_type(len(self.samples) - 1)))
-        unchecked: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+        unchecked: dict = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
         return Aircraft(*(column.at[row].get(**unchecked) for column in self.samples.T))
 
     def _offset(self, stream: Stream, draw: int) -> Aircraft:
@@ -134,7 +135,7 @@ def synthetic() -> Deviations:
     return Deviations.from_samples(*_synthetic_samples(), room=0)
 
 
-def as_samples(what: str, table: Any) -> np.ndarray:
+def as_samples(what: str, table: object) -> np.ndarray:
     """A checked array [n, 6], from an array or from named columns."""
     what, fields = f"{what} samples", Aircraft._fields
     samples = as_table(what, table, fields)
@@ -143,7 +144,7 @@ def as_samples(what: str, table: Any) -> np.ndarray:
     return samples
 
 
-def checked_scale(scale: Any) -> Aircraft:
+def checked_scale(scale: Sequence[Number]) -> Aircraft:
     if np.shape(scale) != (6,):
         raise ValueError(f"scale needs six numbers: {', '.join(Aircraft._fields)}.")
     require_range("scale", scale, 0, ends="()")

@@ -1,14 +1,13 @@
-"""What own measures of the opponent. The fight itself, and the opponent's view, stay exact."""
+"""What a seat measures of the other aircraft. The fight itself stays exact."""
 
 import math
 
 from flax import struct
-from jax import Array
 
-from jaxcombat._xla.numerics import select
+from jaxcombat._xla.numerics import Number, select
 from jaxcombat._xla.streams import Stream
 from jaxcombat.game.fight import Fight
-from jaxcombat.game.flight import Aircraft, Number
+from jaxcombat.game.flight import Aircraft
 
 
 class Sensor(struct.PyTreeNode):
@@ -25,9 +24,11 @@ class Sensor(struct.PyTreeNode):
         # Without a measurement the opponent shows as a copy of own, at distance 0. That tells
         # nothing about it to any feature, users' own included.
         is_dropped = stream.uniform(24) < self.drop_rate
-        return fight.moved_to(fight.own, select(is_dropped, fight.own, fight.opponent.plus(noise)))
+        measured = fight.opponent.plus(noise), fight.opponent_loads
+        opponent, loads = select(is_dropped, (fight.own, fight.own_loads), measured)
+        return fight.moved_to(fight.own, opponent).replace(opponent_loads=loads)
 
 
-def _bell(stream: Stream, first: int) -> Array:
+def _bell(stream: Stream, first: int) -> Number:
     """Mean 0 and variance 1, from four uniform draws. A true normal would not vectorise."""
-    return (sum(stream.uniform(first + i) for i in range(4)) - 2) * math.sqrt(3)  # type: ignore[return-value]
+    return (sum(stream.uniform(first + i) for i in range(4)) - 2) * math.sqrt(3)

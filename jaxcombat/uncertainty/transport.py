@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcombat._xla.hints import once
-from jaxcombat._xla.numerics import select
-from jaxcombat.game.flight import Aircraft, Number
+from jaxcombat._xla.numerics import Number, select
+from jaxcombat.game.flight import Aircraft
 from jaxcombat.uncertainty.deviations import SCALE, as_samples, checked_scale
 
 # Beyond these sizes an exact solution takes minutes.

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,12 +13,13 @@ from matplotlib.colors import CenteredNorm, Normalize
 from matplotlib.markers import MarkerStyle
 from matplotlib.transforms import Affine2D
 
-from jaxcombat._xla.streams import Stream
+from jaxcombat._xla.programs import jit
 from jaxcombat.checks import require_known, require_range, require_scalar
-from jaxcombat.env.env import Env, State
-from jaxcombat.game.fight import advance
-from jaxcombat.game.flight import Aircraft, Loads
-from jaxcombat.parts.rewards import Terms
+from jaxcombat.env.env import Env, require_env
+from jaxcombat.env.staging import arrival
+from jaxcombat.game.flight import Aircraft
+from jaxcombat.game.memory import REWARD
+from jaxcombat.parts.protocols import Terms
 from jaxcombat.viz.style import literal
 
 _CELLS = 200  # along each side. An even number keeps the two aircraft apart
@@ -43,8 +43,7 @@ def reward_map(
     away on each axis and `above` (m) higher, on a `heading` (rad) clockwise from own's. It crosses
     by default, because in formation nothing changes, and a reward for change is 0.
     """
-    if not isinstance(env, Env):
-        raise TypeError(f"This needs an environment, such as env.replace(reward=...), not {env!r}.")
+    require_env(env)
     positive = {"reach": reach, "height": height, "speed": speed}
     for name, value in (positive | {"heading": heading, "above": above}).items():
         require_scalar(name, value)
@@ -62,22 +61,14 @@ def reward_map(
     return axes
 
 
-@jax.jit
+@jit
 @functools.partial(jax.vmap, in_axes=(None, None, 0, 0))
-def _terms(env: Env, pose: Any, right: Array, ahead: Array) -> Terms:
+def _terms(env: Env, pose: Array, right: Array, ahead: Array) -> Terms:
     height, above, speed, heading = pose
-    zero, count = jnp.zeros_like(height), jnp.int32(0)
-
-    def a_step_before(x: Array, y: Array, z: Array, heading: Array) -> Aircraft:
-        way = speed * env.physics.time_step
-        x, y = x - way * jnp.sin(heading), y - way * jnp.cos(heading)
-        return Aircraft(x, y, z, speed, heading, zero)
-
-    own = a_step_before(zero, zero, height, zero)
-    opponent = a_step_before(right, ahead, height + above, heading)
-    state = State(own, opponent, count, count, count, Stream.of(jax.random.key(0)), None)
-    level = Loads(zero, zero, zero + 1)
-    return env.score(advance(env.view(state), level, level))[1]
+    zero = jnp.zeros_like(height)
+    own = Aircraft(zero, zero, height, speed, zero, zero)
+    t = arrival(env, own, Aircraft(right, ahead, height + above, speed, heading, zero))
+    return env.score(REWARD.init(env.reward, jax.random.key(0)), t)[1]
 
 
 def _draw_values(axes: Axes, values: np.ndarray, reach: float, name: str) -> None:
@@ -97,7 +88,7 @@ def _draw_values(axes: Axes, values: np.ndarray, reach: float, name: str) -> Non
 
 def _draw_aircraft(axes: Axes, heading: float) -> None:
     turned = MarkerStyle(_DART, transform=Affine2D().rotate(-heading))  # type: ignore
-    look: Any = {"linestyle": "", "markersize": 13, "markeredgecolor": "black"}
+    look: dict = {"linestyle": "", "markersize": 13, "markeredgecolor": "black"}
     axes.plot(0, 0, marker=_DART, color="white", label="own", **look)
     axes.plot([], [], marker=turned, color="grey", label="opponent's heading", **look)
     axes.legend(fontsize="small", loc="lower right", labelspacing=1, borderpad=0.8)

@@ -47,8 +47,13 @@ def distance(episode: Episode, axes: Axes | None = None) -> Axes:
 
 
 def locks(episode: Episode, axes: Axes | None = None, *, names: Names = SIDES) -> Axes:
-    """Each side's lock counter, and the count that wins."""
+    """Each side's lock counter and the count that wins or, under a user's rule, its health."""
     axes = _begin(episode, axes)
+    if episode.env.rule.referee is not None:
+        for side, name in by_side(names).items():
+            health = np.append(1, getattr(episode.steps, f"{side}_health"))
+            axes.step(episode.time, health, where="post", color=COLOURS[side], label=literal(name))
+        return _finish(axes, "health")
     for side, name in by_side(names).items():
         counter = lock_counter(episode, side)
         axes.step(episode.time, counter, where="post", color=COLOURS[side], label=literal(name))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxcombat.checks import one_line
+from jaxcombat.env.labels import title
 from jaxcombat.env.records import Episode
 
 SIDES = ("own", "opponent")
@@ -28,7 +29,7 @@ def by_side(names: Names) -> dict[str, str]:
 
 
 def headline(episode: Episode) -> str:
-    return one_line(f"{episode.env.name}: {episode.outcome.name} after {episode.time[-1]:g} s")
+    return one_line(f"{title(episode.env)}: {episode.outcome.name} after {episode.time[-1]:g} s")
 
 
 def lock_counter(episode: Episode, side: str) -> np.ndarray:

@@ -1,0 +1,47 @@
+"""From the files of earlier formats to those of the present one."""
+
+import numpy as np
+
+from jaxcombat.store.describe import Arrays
+
+_FIGHTS = "state/fights/"
+
+
+def of_settings(settings: dict) -> dict:
+    """The entries of run.json, without the number of its format."""
+    version = settings.pop("jaxcombat_format")
+    schedule, env = settings["schedule"], settings["env"]
+    if version < 2:  # which added self-play
+        schedule |= {"self_play": False, "pool_size": 8, "pool_share": 0.3}
+        schedule["snapshot_every"] = 2000 * schedule["num_envs"]
+    if version < 3:  # which let users change the game
+        env |= dict.fromkeys(("own_flight", "opponent_flight", "bounds"))
+        env["rule"]["referee"] = None
+    return settings
+
+
+def of_checkpoint(arrays: Arrays, names: list[str]) -> Arrays:
+    """A checkpoint's arrays by the `names` that they have now. Format 3 gave fights seats.
+
+    The arrays themselves show their format, since a kill can leave them older than run.json.
+    """
+    if f"{_FIGHTS}own/x" not in arrays:
+        return arrays
+    # Within these branches the leaves kept their order, though not all kept their names.
+    moved = {
+        f"{_FIGHTS}own/": f"{_FIGHTS}seats/0/aircraft/",
+        f"{_FIGHTS}opponent/": f"{_FIGHTS}seats/1/aircraft/",
+        f"{_FIGHTS}opponent_lock": f"{_FIGHTS}seats/0/locked",
+        f"{_FIGHTS}own_lock": f"{_FIGHTS}seats/1/locked",
+        f"{_FIGHTS}opponent_memory": f"{_FIGHTS}memories/1/pilot",
+        "state/returns": "state/returns/total",
+        "state/env/": "state/env/",
+    }
+    present = {name: a for name, a in arrays.items() if not name.startswith(tuple(moved))}
+    for old, new in moved.items():
+        values = (array for name, array in arrays.items() if name.startswith(old))
+        present |= zip((name for name in names if name.startswith(new)), values, strict=False)
+    # No part could read the last loads then, so any will do.
+    loads = [name for name in names if name.startswith(f"{_FIGHTS}seats/") and "/loads/" in name]
+    present |= dict.fromkeys(loads, np.zeros_like(arrays[f"{_FIGHTS}own/x"]))
+    return present | {"state/returns/excess": np.zeros_like(arrays["state/returns"])}
