@@ -11,7 +11,7 @@ from benchmarks.common import RESULTS, publish
 from benchmarks.styles import STYLES
 from jaxcombat import cli
 from jaxcombat.store.folder import Folder
-from jaxcombat.training import shipped
+from jaxcombat.training.api import SHIPPED, SHIPPED_HOME
 
 RECIPES = {
     "straight-v0": "ppo straight-v0",
@@ -40,14 +40,14 @@ def _trained(name):
     return run.policy, facts | {"scenario": name, "network": network}
 
 
-def make(names: tuple[str, ...] = shipped.NAMES):
+def make(names: tuple[str, ...] = SHIPPED):
     """Train pilots and put them in the package, with their scores. Run it again to resume."""
     for name in names:
         policy, facts = _trained(name)
         report = jc.evaluate(policy, jc.make(facts["scenario"]), EPISODES, SEED)
-        Folder(shipped.HOME).write_tree(f"{name}.npz", policy.controller)
+        Folder(SHIPPED_HOME).write_tree(f"{name}.npz", policy.controller)
         facts["scores"] = {"seed": SEED} | report.summary()
-        (shipped.HOME / f"{name}.json").write_text(json.dumps(facts, indent=2) + "\n")
+        (SHIPPED_HOME / f"{name}.json").write_text(json.dumps(facts, indent=2) + "\n")
 
 
 def _row(pilot, policy, opponent, env):

@@ -63,7 +63,7 @@ def outcome_of(timestep):
 
 
 def fight_at(env, own, opponent):
-    return env.view(env.begin(KEY, (jc.Aircraft(*own), jc.Aircraft(*opponent))))
+    return env.view(env.begin(KEY, start=(jc.Aircraft(*own), jc.Aircraft(*opponent))))
 
 
 def random_poses(count, seed=0, spread=700.0):

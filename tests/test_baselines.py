@@ -11,8 +11,8 @@ import pytest
 import jaxcombat as jc
 from benchmarks.baselines import fused_kernel, scalar_loop, usual_jax, vector_loop
 from benchmarks.throughput import deviation_law
-from jaxcombat.game.fight import advance
-from tests.helpers import KEY, circle, fight_at, random_poses
+from jaxcombat.game.step import step as game_step
+from tests.helpers import KEY, circle, random_poses
 
 STEPS, FIGHTS = 12, 512
 
@@ -33,18 +33,19 @@ def flown_by_the_library():
     first_steps = np.where(np.arange(len(poses)) % 8, 0, 395).astype(np.int32)
 
     def one_fight(pose, deviations, first_step):
-        def step(fight, deviation):
+        def step(world, deviation):
+            fight = env.view(world)
             _, own = jc.pilots.Expert().act((), KEY, fight)
             _, opponent = env.opponent.act(pose[1, 2], KEY, fight.swapped())
-            t = advance(fight, own, opponent, tuple(jc.Aircraft(*side) for side in deviation))
-            after = jc.Fight(**{name: getattr(t, name) for name in vars(fight)})
+            sides = [jc.Aircraft(*side) for side in deviation]
+            after, (t, _) = game_step(env, world, (own, opponent), sides)
             locks = jnp.array([fight.own_lock, fight.opponent_lock])
             aircraft = jnp.array([fight.own, fight.opponent])
             state = usual_jax.State(aircraft, locks, fight.step, pose[1, 2])
-            return after, (state, (env.observation(t), env.score(t)[0], t.outcome))
+            return after, (state, (env.observation(t), sum(env.reward(t).values()), t.outcome))
 
         locks = {"own_lock": jnp.int32(7), "opponent_lock": jnp.int32(7), "step": first_step}
-        return jax.lax.scan(step, fight_at(env, *pose).replace(**locks), deviations)[1]
+        return jax.lax.scan(step, env.reset(KEY, start=pose)[0].replace(**locks), deviations)[1]
 
     states, results = jax.jit(jax.vmap(one_fight))(poses, deviations, first_steps)
     flat = functools.partial(jax.tree.map, lambda array: np.concatenate(np.asarray(array)))

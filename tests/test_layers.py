@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import json
 import subprocess
 import sys
@@ -9,40 +10,61 @@ import jaxcombat as jc
 PACKAGE = Path(jc.__file__).parent
 # From the bottom up. A module may import from its own layer and from those before it.
 LAYERS = [
-    {"checks", "fusion", "streams", "version"},
-    {"sim"},
-    {"rewards"},
-    {"ekf"},
-    {"agents"},
-    {"arena", "training"},
-    {"adapters", "cli", "viz", "__init__", "__main__"},
+    {"checks", "version"},
+    {"_xla"},
+    {"game"},
+    {"parts"},
+    {"pilots", "uncertainty"},
+    {"env"},
+    {"arena", "ekf"},
+    {"agents", "rewards"},
+    {"store"},
+    {"training"},
+    {"viz"},
+    {"adapters"},
+    {"cli", "__init__", "__main__"},
 ]
 HEIGHT = {name: height for height, layer in enumerate(LAYERS) for name in layer}
-KNOWS_NOTHING_OF = {("ekf", "sim"), ("agents", "sim"), ("ekf", "rewards"), ("agents", "rewards")}
+# The learners and the filter know nothing of aircraft.
+BELOW_LEARNERS = {"checks", "_xla", "ekf", "agents"}
 
 
-def imported_modules(path):
-    package = path.relative_to(PACKAGE.parent).parent.parts
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+def name_of(path):
+    return ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(
+        ".__init__"
+    )
+
+
+MODULES = {name_of(path): ast.parse(path.read_bytes()) for path in PACKAGE.rglob("*.py")}
+
+
+def imports(tree):
+    """Each module that is imported anywhere in the tree, inside functions too."""
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            base = package[: len(package) + 1 - node.level] if node.level else ()
-            yield from (".".join(filter(None, (*base, node.module, a.name))) for a in node.names)
+            assert node.level == 0
+            whole = (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from (name if name in MODULES else node.module for name in whole)
+
+
+GRAPH = {name: set(imports(tree)) for name, tree in MODULES.items()}
 
 
 def test_imports_point_down_only():
-    edges = set()
-    for path in PACKAGE.rglob("*.py"):
-        source = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
-        for module in imported_modules(path):
-            root, target, *_ = *module.split("."), "__init__"
-            assert root not in ("benchmarks", "tests"), path
-            if root == "jaxcombat":
-                edges.add((source, target if target in HEIGHT else "__init__"))
-    assert ("arena", "sim") in edges
+    def layer(module):
+        return [*module.split("."), "__init__"][1]
+
+    edges = {(layer(a), layer(b)) for a in GRAPH for b in GRAPH[a] if b in MODULES}
+    assert ("arena", "env") in edges
     assert {(a, b) for a, b in edges if HEIGHT[a] < HEIGHT[b]} == set()
-    assert edges & KNOWS_NOTHING_OF == set()
+    assert {b for a, b in edges if a in ("agents", "ekf")} <= BELOW_LEARNERS
+    assert not {name.split(".")[0] for name in set.union(*GRAPH.values())} & {"benchmarks", "tests"}
+
+
+def test_no_import_runs_in_a_circle():
+    assert len(list(graphlib.TopologicalSorter(GRAPH).static_order())) >= len(MODULES)
 
 
 PROBE = """

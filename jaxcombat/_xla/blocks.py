@@ -160,8 +160,11 @@ def _on_threads(
     parts, structure = jax.tree.flatten(leading)
     results = [_allocate(part, axis, count) for part, axis in zip(parts, places, strict=True)]
 
+    x64 = jax.enable_x64.value  # which a thread does not inherit
+
     def run(first: int) -> None:
-        block = jax.block_until_ready(fly(keys[first : first + size]) if first else leading)
+        with jax.enable_x64(x64):
+            block = jax.block_until_ready(fly(keys[first : first + size]) if first else leading)
         for result, axis, part in zip(results, places, jax.tree.leaves(block), strict=True):
             result.swapaxes(0, axis)[first : first + size] = np.asarray(part).swapaxes(0, axis)
 

@@ -61,7 +61,7 @@ def program(
     return _cached(function, (structure, tuple(map(_kind, leaves)), settings), **static)
 
 
-def _kind(leaf: object) -> Hashable:
+def _kind(leaf: object) -> tuple:
     is_placed = getattr(leaf, "committed", isinstance(leaf, jax.ShapeDtypeStruct))
     place = getattr(leaf, "sharding", None) if is_placed else None
     return getattr(leaf, "shape", ()), getattr(leaf, "dtype", type(leaf)), place

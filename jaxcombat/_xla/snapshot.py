@@ -81,7 +81,8 @@ class Snapshot(struct.PyTreeNode):
     def __call__(self, *arguments: object) -> Any:
         inputs = jax.tree.leaves((self.numbers, arguments))
         outputs = jax.core.eval_jaxpr(self.program.jaxpr, self.constants, *inputs)
-        return jax.tree.unflatten(self.program.outputs, outputs)
+        # A constant would come back as Python's own number, and ~True is -2.
+        return jax.tree.unflatten(self.program.outputs, map(jnp.asarray, outputs))
 
 
 def strongly_typed(value: object, dtype: DTypeLike | None = None) -> Array:

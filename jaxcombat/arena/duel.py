@@ -19,6 +19,7 @@ from jaxcombat._xla.programs import Program, program
 from jaxcombat.env.env import Env
 from jaxcombat.env.match import State
 from jaxcombat.game.flight import Loads
+from jaxcombat.game.memory import PILOT
 from jaxcombat.game.rules import Outcome, mirror
 from jaxcombat.game.step import SEATS, Use, draws, views
 from jaxcombat.parts.observations import Observation
@@ -79,7 +80,8 @@ def _begin(env: Env, key: Array) -> tuple[State, Array]:
 
 
 def _init(shared: tuple[Env, Pilot], state: State, is_own: Array) -> object:
-    return shared[1].init(select(is_own, *(draws(state.stream, Use.PILOT, s) for s in SEATS)))
+    key = select(is_own, *(draws(state.stream, Use.PILOT, seat) for seat in SEATS))
+    return PILOT.init(shared[1], key)
 
 
 def _act(

@@ -144,8 +144,9 @@ class Fights(struct.PyTreeNode):
         span = slice(ends[number - 1] if number else 0, ends[number])
         steps = jax.tree.map(lambda array: np.array(np.asarray(array)[span, fight]), self.steps)
         start = _start(self.env, np.asarray(self.keys)[fight], number)
-        paths = jax.tree.map(np.append, (start.own, start.opponent), (steps.own, steps.opponent))
-        return Episode(self.env, *paths, steps, start.stream, fight, number)
+        firsts = start.own, start.opponent
+        own, opponent = jax.tree.map(np.append, firsts, (steps.own, steps.opponent))
+        return Episode(self.env, own, opponent, steps, start.stream, fight, number)
 
     def columns(self) -> Columns:
         """One row for each step of each fight, fight after fight, with the state after the step."""

@@ -77,12 +77,15 @@ def configure(env: AnyMatch, settings: Mapping) -> AnyMatch:
     actions = settings.get("actions", env.actions)
     require_known("action space", actions, ACTION_SPACES)
     physics = _group(Physics, "physics", env.physics, settings, env)
-    airframes = {name: _airframe(name, getattr(env, name), settings, env) for name in _AIRFRAMES}
+    airframes: dict = {
+        name: _airframe(name, getattr(env, name), settings, env) for name in _AIRFRAMES
+    }
     rule, old = _rule(env, settings, physics), env
     env = dataclasses.replace(env, actions=actions, physics=physics, rule=rule, **airframes)
     for name, check in parts.CHECKS.items():
         if name in settings:
-            env = dataclasses.replace(env, **{name: check(settings[name], env)})
+            checked: dict = {name: check(settings[name], env)}
+            env = dataclasses.replace(env, **checked)
             if name == "reward" and _has_usual_observation(old):
                 env = dataclasses.replace(env, observation=_usual_observation(env))
     return env

@@ -102,18 +102,14 @@ class Transition(Fight):
 def example_transition(dtype: DTypeLike) -> Transition:
     """The shapes and types of a transition, against which users' functions are traced."""
     number, count = jax.ShapeDtypeStruct((), dtype), jax.ShapeDtypeStruct((), jnp.int32)
-    aircraft, attitude, loads = (kind(*[number] * len(kind._fields)) for kind in _TUPLES)
-    airframe, physics = (jax.tree.map(lambda _: number, kind()) for kind in (Airframe, Physics))
-    rule = jax.tree.map(lambda value: count if isinstance(value, int) else number, Rule())
-    sides = aircraft, attitude, loads, count, number, airframe
-    fields = {
-        side + field: shape
-        for field, shape in zip(_OF_EACH_SIDE, sides, strict=True)
-        for side in ("own", "opponent")
-    }
-    fields |= {"geometry": Geometry._make([number] * 3), "step": count}
+    settings = Rule(), Physics(), Airframe()
+    rule, physics, airframe = jax.tree.map(
+        lambda v: count if isinstance(v, int) else number, settings
+    )
+    aircraft, attitude = Aircraft._make([number] * 6), Attitude._make([number] * 4)
+    side = aircraft, attitude, Loads._make([number] * 3), count, number, airframe
+    fields: dict = {"geometry": Geometry._make([number] * 3), "step": count}
+    for field, shape in zip(_OF_EACH_SIDE, side, strict=True):
+        fields[f"own{field}"] = fields[f"opponent{field}"] = shape
     fight = Fight(**fields, rule=rule, physics=physics)
     return Transition.between(fight, fight, fight.step)
-
-
-_TUPLES: tuple = Aircraft, Attitude, Loads

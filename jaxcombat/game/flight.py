@@ -60,7 +60,7 @@ class Attitude(NamedTuple):
         """1, or -1 when inverted."""
         return sign(self.cos_pitch)
 
-    def into_frame(self, east: Array, north: Array, up: Array) -> tuple[Array, Array, Array]:
+    def into_frame(self, east: Number, north: Number, up: Number) -> tuple[Array, Array, Array]:
         """A vector as the aircraft sees it: forward, sideways (right) and upward."""
         ahead = east * self.sin_heading + north * self.cos_heading
         return (

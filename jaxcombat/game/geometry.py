@@ -6,7 +6,7 @@ from typing import NamedTuple
 from jax import Array
 
 from jaxcombat._xla.hints import once
-from jaxcombat._xla.numerics import angle_from, length
+from jaxcombat._xla.numerics import Number, angle_from, length
 from jaxcombat.game.flight import Aircraft, Attitude
 
 
@@ -22,7 +22,7 @@ class Geometry(NamedTuple):
         return Geometry(self.distance, math.pi - self.aspect, math.pi - self.ata)
 
 
-def line_of_sight(own: Aircraft, opponent: Aircraft) -> tuple[Array, Array, Array]:
+def line_of_sight(own: Aircraft, opponent: Aircraft) -> tuple[Number, Number, Number]:
     """East, north and up, in metres."""
     return once((opponent.x - own.x, opponent.y - own.y, opponent.z - own.z))
 

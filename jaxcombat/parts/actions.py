@@ -76,8 +76,8 @@ class ActionSpace(NamedTuple):
             )
         return jnp.asarray(action)
 
-    def decode(self, action: Array, fight: Fight) -> Command:
-        action = self.as_array(action)
+    def decode(self, given: object, fight: Fight) -> Command:
+        action = self.as_array(given)
         is_integer = jnp.issubdtype(action.dtype, jnp.integer)
         if action.shape != self.shape or (self.discrete and not is_integer):
             raise ValueError(

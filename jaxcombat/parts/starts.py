@@ -85,6 +85,6 @@ def _as_aircraft(side: str, numbers: object, dtype: DTypeLike) -> Aircraft:
 
 
 def _items(value: object, length: int) -> list:
-    if not (isinstance(value, Sized) and getattr(value, "ndim", 1) and len(value) == length):
+    if not (isinstance(value, Sized) and getattr(value, "ndim", 1) > 0 and len(value) == length):
         raise ValueError(_FORM)
     return list(value)  # type: ignore[call-overload]

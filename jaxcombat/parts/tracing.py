@@ -126,9 +126,9 @@ def _either(
     role: Role, part: object, check: Check, dtype: DTypeLike, *examples: object
 ) -> Snapshot | Traced:
     # A sum of rewards has both forms, and needs a memory only if one of them does.
-    if callable(part) and not isinstance(part, type):
-        if not role.has_memory(part) or not jax.tree.leaves(_first(role, part).shapes):
-            return _plain(role.name, part, check, dtype, *examples)
+    is_function = callable(part) and not isinstance(part, type)
+    if is_function and not (role.has_memory(part) and jax.tree.leaves(_first(role, part).shapes)):
+        return _plain(role.name, part, check, dtype, *examples)
     return _with_memory(role, part, check, dtype, examples)
 
 

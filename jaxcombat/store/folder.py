@@ -204,7 +204,7 @@ class Folder(_Files):
 
     def write_tree(self, name: str, tree: object) -> None:
         leaves = jax.tree.leaves_with_path(tree)
-        self.write_arrays(name, {_name(path): _plain(leaf) for path, leaf in leaves})
+        self.write_arrays(name, {_name(path): np.asarray(_plain(leaf)) for path, leaf in leaves})
 
     def read_tree(self, name: str, like: Tree, branch: str = "") -> Tree:
         """The stored pytree or a branch of it, with exactly the names and shapes of `like`."""
@@ -225,10 +225,10 @@ class Folder(_Files):
 
     def checksums(self, name: str) -> list[int] | None:
         """An archive's own, which tell whether it has changed without reading it."""
-        with contextlib.suppress(FileNotFoundError, zipfile.BadZipFile):
-            with zipfile.ZipFile(self.path / name) as archive:
-                return [entry.CRC for entry in archive.infolist()]
-        return None
+        if not zipfile.is_zipfile(self.path / name):
+            return None
+        with zipfile.ZipFile(self.path / name) as archive:
+            return [entry.CRC for entry in archive.infolist()]
 
 
 def _line(row: Row) -> bytes:
@@ -252,5 +252,5 @@ def _plain(leaf: Array) -> Array:
 
 def _restore(array: np.ndarray, like: Array) -> Array:
     if _is_key(like):
-        return jax.random.wrap_key_data(jnp.asarray(array), dtype=like.dtype)
+        return jax.random.wrap_key_data(jnp.asarray(array), dtype=like.dtype)  # type: ignore[arg-type]
     return jnp.asarray(array, like.dtype)

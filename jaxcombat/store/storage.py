@@ -9,6 +9,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from jaxcombat.agents.protocol import Agent
 from jaxcombat.env.env import make
 from jaxcombat.env.parts import as_pilot
 from jaxcombat.env.settings import FLIGHTS
@@ -32,8 +33,8 @@ from jaxcombat.version import VERSION
 _FREE = ("steps", "checkpoint_seconds")
 # The parts that may be a user's code. Without the first two there is no policy.
 _POLICY_PARTS = ("agent", "observation")
-CODE_PARTS = (*_POLICY_PARTS, "reward", "opponent", "start", "deviations", "bounds", "rule")
-CODE_PARTS += (*FLIGHTS, "hook")
+_GAME_PARTS = (*FLIGHTS, "bounds", "rule")
+CODE_PARTS = (*_POLICY_PARTS, "reward", "opponent", "start", "deviations", *_GAME_PARTS, "hook")
 
 
 class Papers(NamedTuple):
@@ -177,7 +178,7 @@ def _is_changed(plan: Plan, part: str, arrays: Arrays) -> bool:
     return True
 
 
-def _sized_as_stored(plan: Plan, stored: dict, arrays: Arrays) -> object:
+def _sized_as_stored(plan: Plan, stored: dict, arrays: Arrays) -> Agent:
     """A built-in agent around the user's networks takes all its other settings from the run."""
     agent = plan.agent
     if stored.get("type") == type(agent).__name__:

@@ -29,7 +29,7 @@ SHIPPED_HOME = Path(storage.__file__).parent / "shipped_pilots"
 
 
 @overload
-def train(
+def train(  # type: ignore[overload-overlap]
     agent: str | Agent,
     env: Env,
     seed: int = 0,
@@ -86,7 +86,7 @@ def load(path: Place, *, batch: Literal[False], **code: object) -> Run: ...
 @overload
 def load(path: Place, *, batch: Literal[True], **code: object) -> Runs: ...
 @overload
-def load(path: Place, *, batch: None = None, **code: object) -> Run | Runs: ...
+def load(path: Place, *, batch: bool | None = None, **code: object) -> Run | Runs: ...
 def load(path: Place, *, batch: bool | None = None, **code: object) -> Run | Runs:
     """Open the folder of a `Run` or of `Runs`. Nothing in it is ever executed.
 

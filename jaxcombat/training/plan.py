@@ -29,7 +29,7 @@ def make_plan(learner: str | Agent, env: Env, seed: int, settings: dict) -> Plan
     require_seed(seed)
     agent = presets.learner_from(learner)
     _require_protocol(agent)
-    fields = dataclasses.fields(agent) if dataclasses.is_dataclass(agent) else ()
+    fields: tuple = dataclasses.fields(agent) if dataclasses.is_dataclass(agent) else ()
     own_names = [field.name for field in fields if field.name not in SCHEDULE_SETTINGS]
     for name in settings:
         require_known("setting", name, [*own_names, *SCHEDULE_SETTINGS, "preset", "hook", "seed"])

@@ -1,6 +1,7 @@
 """Self-play: the opponent is drawn from the scenario's own and the learner's earlier versions."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -76,7 +77,7 @@ def pool_of(opponent: object) -> Pool | None:
     return last if isinstance(last, Pool) else None
 
 
-def count_endings(opponent: object, memory: tuple, outcome: Array) -> object:
+def count_endings(opponent: object, memory: Any, outcome: Array) -> object:
     """The opponent after a step. Only a pool keeps count, and only while it is the one to fly."""
     pool = pool_of(opponent)
     if pool is None:

@@ -36,7 +36,7 @@ def make_plans(
     """The members' plans, and labels that are equal where only the seed differs."""
     if isinstance(seed, jax.Array) and (seed.dtype, seed.shape) == (np.uint32, (2,)):
         raise TypeError("seed is a whole number or a list of them, not a JAX key.")
-    given = {"seed": seed, "env": env} | settings
+    given: dict = {"seed": seed, "env": env} | settings
     values, places = _broadcast(swept(agent, env, seed, settings))
     names = [name for name in values if name != "seed"]
 

@@ -145,7 +145,7 @@ def as_samples(what: str, table: object) -> np.ndarray:
 
 
 def checked_scale(scale: Sequence[Number]) -> Aircraft:
-    if np.shape(scale) != (6,):
+    if np.asarray(scale).shape != (6,):
         raise ValueError(f"scale needs six numbers: {', '.join(Aircraft._fields)}.")
     require_range("scale", scale, 0, ends="()")
     return Aircraft(*scale)

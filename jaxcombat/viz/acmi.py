@@ -34,10 +34,10 @@ def _escaped(text: str) -> str:
 def _track(episode: Episode, side: str, name: str) -> list[str]:
     """One aircraft's line for each time."""
     number, other, colour = _OBJECTS[side]
-    path = Aircraft(*np.array(getattr(episode, side), float))
+    path = np.array(getattr(episode, side), float)
     rolls = episode.columns()[f"{side}_roll"]
     # Each state shows the roll that is flown from it, and the last one keeps its roll.
-    rows = zip(*path[:4], *_attitude(path, np.append(rolls, rolls[-1])), strict=True)
+    rows = zip(*path[:4], *_attitude(Aircraft(*path), np.append(rolls, rolls[-1])), strict=True)
     lines = []
     for (x, y, z, speed, roll, pitch, yaw), lock in zip(
         rows, lock_counter(episode, side), strict=True

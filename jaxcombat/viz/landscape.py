@@ -63,7 +63,7 @@ def reward_map(
 
 @jit
 @functools.partial(jax.vmap, in_axes=(None, None, 0, 0))
-def _terms(env: Env, pose: Array, right: Array, ahead: Array) -> Terms:
+def _terms(env: Env, pose: np.ndarray, right: Array, ahead: Array) -> Terms:
     height, above, speed, heading = pose
     zero = jnp.zeros_like(height)
     own = Aircraft(zero, zero, height, speed, zero, zero)

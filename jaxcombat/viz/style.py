@@ -44,7 +44,9 @@ def any_lock(episode: Episode) -> np.ndarray:
 
 def cube_around(episode: Episode) -> np.ndarray:
     """Limits in km, [3, 2], of equal spans, so that a level fight is not squashed into a sheet."""
-    points = np.hstack([episode.own[:3], episode.opponent[:3]]).astype(float) / 1000
+    points = (
+        np.hstack([np.array(path[:3], float) for path in (episode.own, episode.opponent)]) / 1000
+    )
     centre, reach = (points.min(1) + points.max(1)) / 2, 0.52 * np.ptp(points, axis=1).max()
     return centre[:, None] + (-reach, reach)
 

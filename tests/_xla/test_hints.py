@@ -1,9 +1,19 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import lax
 
-from jaxcombat._xla.hints import OutermostJit, as_one_kernel, is_plain, map_candidates, once
+import jaxcombat as jc
+from jaxcombat._xla import hints
+from jaxcombat._xla.hints import as_one_kernel, map_candidates, once, operations
+from jaxcombat._xla.programs import program
+from jaxcombat._xla.streams import quick
+from jaxcombat.arena import evaluation
+from jaxcombat.training.plan import make_plan
+from jaxcombat.training.programs import Programs
 
 ODD_FLOATS = [0.0, -0.0, 1.5, np.inf, -np.inf, np.nan, 1e-40]
 
@@ -52,7 +62,7 @@ def looped(body):
 def test_one_kernel_changes_no_result(body, plain):
     x = np.random.default_rng(0).uniform(size=(128, 128)).astype(np.float32)
     function = looped(body)
-    assert is_plain(jax.make_jaxpr(function)(x).jaxpr) == plain
+    assert (operations(jax.make_jaxpr(function)(x).jaxpr) <= hints.PLAIN) == plain
     fused = jax.jit(lambda x: as_one_kernel(function, x))(x)
     for actual, expected in zip(fused, jax.jit(function)(x), strict=True):
         np.testing.assert_allclose(actual, expected, rtol=1e-4)
@@ -79,17 +89,112 @@ def test_a_kernel_may_have_an_argument_that_xla_finds_unused():
     np.testing.assert_array_equal(result, 2.0)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize(
-    "names", ["arctan", "tanh exp expm1 log log1p sin cos tan arcsin arccos sinh cosh sqrt cbrt"]
+on_a_tested_cpu = pytest.mark.skipif(
+    jax.default_backend() != "cpu" or jax.__version__ not in hints.TESTED_RELEASES,
+    reason="the hints are off",
 )
-def test_the_compiler_options_leave_the_maths_right(names, dtype):
-    """With wide vectors XLA has got `arctan` wrong, though only for arrays as long as these."""
 
-    def compute(library, x):
-        return [getattr(library, name)(x) for name in names.split()]
 
-    x = np.linspace(0.05, 0.95, 263, dtype=dtype)
+def compiled_text(function, *arguments):
+    return jax.jit(function).lower(*arguments).compile().as_text()
+
+
+@on_a_tested_cpu
+def test_once_stops_xla_from_repeating_work():
+    def copies(keep):
+        def fan_out(x):
+            shared = keep(jnp.floor(x * x + 1))
+            return shared + 1, shared * 3, shared - x
+
+        return compiled_text(fan_out, jnp.ones(256)).count(" floor(")
+
+    assert (copies(lambda value: value), copies(once)) == (3, 1)
+
+
+def is_one_kernel(function, *arguments):
+    """Whether the program's loop lies inside a call that XLA compiles to one native function."""
+    entry = compiled_text(function, *arguments).partition("\nENTRY ")[2]
+    return bool(re.search(r" call\(.*xla_cpu_small_call", entry)) and " while(" not in entry
+
+
+@on_a_tested_cpu
+def test_a_whole_evaluation_becomes_one_kernel_but_not_on_an_untested_release(monkeypatch):
+    env = jc.make("circle-v0", deviations=None)
+    inputs = (env, env.opponent), np.zeros((256, 2), np.uint32)
+    assert is_one_kernel(lambda *inputs: as_one_kernel(evaluation._episodes, *inputs), *inputs)
+    monkeypatch.setattr(jax, "__version__", "0.99.0")
+    assert not is_one_kernel(lambda *inputs: as_one_kernel(evaluation._episodes, *inputs), *inputs)
+    assert hints.compiler_options(jax.make_jaxpr(jnp.sin)(1.0).jaxpr) == {}
+
+
+@jax.custom_vjp
+def doubled(x):
+    return 2 * x
+
+
+doubled.defvjp(lambda x: (2 * x, None), lambda _, cotangent: (2 * cotangent,))
+
+
+def every_operation(x):
+    """Of x [263, 48] in (0, 1): long enough for vectors, and with a remainder."""
+    y, whole = x[::-1], (x * 1000).astype(jnp.int32)
+    bits, index = lax.bitcast_convert_type(x, f"uint{8 * x.dtype.itemsize}"), whole[:, 0] % 263
+    keys = jax.random.split(jax.random.fold_in(quick(jax.random.key(0)), whole[0, 0]))
+    unary = "abs cos exp expm1 floor log log1p sign sin sqrt square tan tanh negative isfinite"
+    binary = "add subtract multiply divide power maximum minimum equal not_equal less greater"
+    binary += " less_equal greater_equal"
+    return (
+        [getattr(jnp, name)(3 * x) for name in unary.split()],
+        [getattr(jnp, name)(x, y) for name in binary.split()],
+        [f(x, 0) for f in (jnp.sum, jnp.max, jnp.min, jnp.argmax, jnp.argmin, jnp.cumsum)],
+        [f(x, 1) for f in (jnp.sum, jnp.max, jnp.min, jnp.argmax, jnp.argmin)],
+        [(x > 0.01).all(1), (x > 0.99).any(0), ~((bits >> 3 & bits << 2) | bits ^ 5), whole % 7],
+        [lax.logistic(x), lax.rsqrt(x), lax.erf_inv(x), lax.clamp(y / 2, x, y), x**3, doubled(x)],
+        [
+            x.T @ y,
+            jnp.concatenate([x, y]),
+            jnp.stack([x, y]),
+            jnp.unstack(x[:2]),
+            jnp.split(x, 2, 1),
+        ],
+        [x[index], x.at[index].add(y), x.at[jnp.arange(263)[::-1]].set(x), jnp.pad(x, 1), x[0, 1]],
+        [lax.dynamic_update_slice(x, lax.dynamic_slice(y, index[:2], (9, 9)), index[2:4])],
+        [jax.grad(lambda x: (jax.nn.relu(x - 0.5) * x + lax.stop_gradient(x)).sum())(x)],
+        [
+            lax.cond(x[0, 0] > 0, jnp.sin, jnp.cos, x),
+            lax.fori_loop(0, index[0], lambda _, v: v + 1, x),
+        ],
+        [lax.scan(lambda total, row: (total + row, total), x[0], x), once(x).reshape(-1)],
+        [map_candidates(jnp.multiply, x[0], x[1, 0]), as_one_kernel(jnp.cos, x), jax.nn.relu(x)],
+        [jax.random.bits(keys[0], x.shape, jnp.uint32), jax.random.key_data(keys), jnp.copy(x)],
+    )
+
+
+@on_a_tested_cpu
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_each_operation_that_may_be_wide_agrees_with_its_narrow_form(dtype):
+    x = np.random.default_rng(0).uniform(0.005, 0.995, (263, 48)).astype(dtype)
     with jax.enable_x64(dtype == np.float64):
-        results = OutermostJit(lambda x: compute(jnp, x))(x)
-    np.testing.assert_allclose(results, compute(np, x), 1e-5)
+        traced = jax.jit(every_operation).trace(x)
+        assert hints.RIGHT_WHEN_WIDE - operations(traced.jaxpr.jaxpr) == set()
+        narrow = traced.lower().compile()(x)
+        options = hints.compiler_options(jax.make_jaxpr(jnp.sin)(1.0).jaxpr)
+        wide = traced.lower().compile(options)(x)
+    assert options["xla_cpu_prefer_vector_width"] == 512
+    jax.tree.map(lambda *pair: np.testing.assert_allclose(*pair, rtol=2e-5), wide, narrow)
+
+
+@pytest.mark.parametrize("name", ["arctan", "arcsin", "arccos", "sinh", "cosh", "cbrt"])
+def test_any_other_operation_is_compiled_narrow(name):
+    """With wide vectors XLA has got `arctan` wrong, though only for arrays as long as these."""
+    function, x = getattr(jnp, name), np.linspace(0.05, 0.95, 263, dtype=np.float32)
+    options = hints.compiler_options(jax.make_jaxpr(function)(x).jaxpr)
+    assert "xla_cpu_prefer_vector_width" not in options
+    np.testing.assert_allclose(program(function, x)(x), getattr(np, name)(x), 1e-5)
+
+
+@pytest.mark.parametrize("learner", ["ppo", "td3-lstm", "dqn"])
+def test_default_training_is_made_of_operations_that_may_be_wide(learner):
+    env = jc.make("genetic-v0", actions="manoeuvres" if learner == "dqn" else "continuous")
+    traced = Programs([make_plan(learner, env, 0, {})]).trace_chunk()
+    assert operations(traced.jaxpr.jaxpr) - hints.RIGHT_WHEN_WIDE == set()

@@ -35,7 +35,7 @@ def test_an_edited_global_reaches_the_next_make_and_no_earlier_one(monkeypatch):
 
 
 def frozen(function):
-    return snapshot("reward", function, lambda function, x: function(x), np.float32(1))[0]
+    return snapshot("reward", function, lambda function, x: function(x), np.float32(1))
 
 
 call = jax.jit(lambda function: function(np.float32(1)))

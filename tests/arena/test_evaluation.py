@@ -1,3 +1,5 @@
+import types
+
 import jax
 import numpy as np
 import pytest
@@ -54,6 +56,6 @@ def test_bad_requests_are_refused():
 
 
 def test_a_request_beyond_the_memory_is_refused_with_its_size(monkeypatch):
-    monkeypatch.setattr("jaxcombat.env.rollout.size_in_bytes", lambda shapes: 10**15)
+    monkeypatch.setattr("psutil.virtual_memory", lambda: types.SimpleNamespace(total=1))
     with pytest.raises(MemoryError, match=r"1,024 fights needs about [\d,.]+ GB"):
         jc.evaluate("expert", circle())

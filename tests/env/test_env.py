@@ -7,7 +7,9 @@ import pytest
 
 import jaxcombat as jc
 from benchmarks import stress
-from jaxcombat.env.env import Use
+from jaxcombat.game.step import Use, draws
+from jaxcombat.pilots.base import Told
+from jaxcombat.pilots.mix import Switch
 from tests.helpers import (
     AHEAD,
     KEY,
@@ -118,21 +120,22 @@ def test_step_and_reset_keeps_the_final_observation():
     assert (state.step, state.own_lock, state.own.y) == (0, 0, 0)
 
 
-def test_no_two_fights_episodes_steps_or_uses_share_a_key():
+def test_no_two_fights_episodes_steps_seats_or_uses_share_a_key():
     env = circle()
-
-    def keys_of(state, use):
-        steps = state.replace(step=jnp.arange(50)).step_key(use)
-        return jax.tree.map(jnp.append, state.episode_key(use), steps)
 
     def keys(key):
         first = env.begin(key)
-        return [keys_of(state, use) for state in (first, env.restart(first)) for use in Use]
+        return [
+            draws(state.stream, use, seat, jnp.arange(-1, 50))
+            for state in (first, env.restart(first, True))
+            for use in Use
+            for seat in (0, 1)
+        ]
 
     # Consecutive seeds, which differ in a single bit or two.
     streams = jax.jit(jax.vmap(lambda seed: keys(jax.random.key(seed))))(np.arange(512))
     low, high = np.array(streams, np.uint64).swapaxes(0, 1)
-    assert len(np.unique(high << 32 | low)) == low.size == 512 * 2 * len(Use) * 51
+    assert len(np.unique(high << 32 | low)) == low.size == 512 * 4 * len(Use) * 51
 
 
 def test_numbers_can_be_vmapped():
@@ -167,12 +170,11 @@ def everything(env, start, controls):
     """A sum of all that 50 steps compute."""
 
     def step(state, _):
-        fight = env.view(state)
-        state, t = env.play(state, fight, jc.Controls(*controls))
+        state, ((t, _), _other) = env.play(state, [Told(jc.Controls(*controls))])
         rewards = [reward(t) for reward in jc.rewards.REWARDS.values()]
-        return state, sum(jax.tree.leaves((rewards, env.observation.columns(t), t.controls)))
+        return state, sum(jax.tree.leaves((rewards, env.features(state), t.controls)))
 
-    state = env.begin(KEY, (jc.Aircraft(*start[0]), jc.Aircraft(*start[1])))
+    state = env.begin(KEY, start=(jc.Aircraft(*start[0]), jc.Aircraft(*start[1])))
     return jax.lax.scan(step, state, length=50)[1].sum()
 
 
@@ -193,7 +195,7 @@ def test_gradients_through_50_steps_are_finite(pose, opponent):
 def _both_opponents(chosen):
     """One program for both."""
     pilots = tuple(calm(opponent=name).opponent for name in ("straight", "expert"))
-    return calm(opponent=jc.pilots.Switch(pilots, np.int32(chosen == "expert")))
+    return calm(opponent=Switch(pilots, np.int32(chosen == "expert")))
 
 
 def test_the_gradient_is_the_slope():

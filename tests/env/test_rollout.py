@@ -35,7 +35,7 @@ def test_it_is_a_plain_vmapped_scan_of_reset_and_step():
     plain = jax.jit(jax.vmap(one_fight, out_axes=1))(jax.random.split(KEY, 5))
     fights = jc.rollout(env, lambda key, fight: jc.Loads(0.95, 4.0, 2.0), KEY, 5, 20)
     assert np.count_nonzero(fights.truncated) == 2 * 5
-    assert_close(fights.steps.timestep, plain, 2e-4)
+    assert_close({name: getattr(fights, name) for name in vars(plain)}, vars(plain), 2e-4)
 
 
 def test_totals_and_the_last_timestep_need_no_record():

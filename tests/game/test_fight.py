@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import jaxcombat as jc
-from jaxcombat.game.fight import advance
 from jaxcombat.game.rules import mirror
-from tests.helpers import assert_close, calm, fight_at, random_poses
+from jaxcombat.game.step import step
+from tests.helpers import KEY, assert_close, calm, random_poses
 
 COUNT = 2048
 CONTROLS = np.random.default_rng(1).uniform((-2, -1, -4), (3, 9, 4), (COUNT, 2, 3))
@@ -19,14 +19,14 @@ LOCKS = np.random.default_rng(2).integers(5, 9, (COUNT, 2), dtype=np.int32)
 @jax.jit
 @functools.partial(jax.vmap, in_axes=(None, 0, 0, 0))
 def _stepped(env, pose, controls, locks):
-    fight = fight_at(env, *pose).replace(own_lock=locks[0], opponent_lock=locks[1])
-    t = advance(fight, jc.Controls(*controls[0]), jc.Controls(*controls[1]))
+    state = env.reset(KEY, start=pose)[0].replace(own_lock=locks[0], opponent_lock=locks[1])
+    _, transitions = step(env, state, [jc.Controls(*each) for each in controls])
 
     def seen(t):
         rewards = {name: reward(t) for name, reward in jc.rewards.REWARDS.items()}
         return {"outcome": t.outcome, "obs": env.observation(t), "controls": t.controls, **rewards}
 
-    return seen(t), seen(t.swapped())
+    return tuple(map(seen, transitions))
 
 
 def stepped(poses, controls=CONTROLS, locks=LOCKS, **settings):

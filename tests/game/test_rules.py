@@ -1,13 +1,18 @@
-import jax
 import numpy as np
 import pytest
 
 import jaxcombat as jc
 from jaxcombat.game.geometry import Geometry
 from jaxcombat.game.rules import RULES, mirror
-from tests.helpers import AHEAD, KEY, LEVEL, OWN, calm, fly, outcome_of
+from jaxcombat.game.step import outcome as outcome_in
+from jaxcombat.game.step import views
+from tests.helpers import AHEAD, FAR, KEY, LEVEL, OWN, calm, fly, outcome_of
 
-judge, count = jax.jit(jc.Rule.judge), jax.jit(jc.Rule.count)
+
+def judge(locks, downs, step):
+    state = calm().reset(KEY, start=(OWN, AHEAD))[0]
+    state = state.replace(own_lock=np.int32(locks[0]), opponent_lock=np.int32(locks[1]), step=step)
+    return outcome_in(calm(), state, views(calm(), state), downs)
 
 
 @pytest.mark.parametrize(
@@ -28,9 +33,9 @@ judge, count = jax.jit(jc.Rule.judge), jax.jit(jc.Rule.count)
 )
 def test_endings_rank_and_mirror(locks, downs, outcome):
     for step, otherwise in ((399, "RUNNING"), (400, "TIMEOUT")):
-        judged = judge(jc.Rule(), *locks, *downs, step)
+        judged = judge(locks, downs, step)
         assert jc.Outcome(int(judged)).name == (outcome or otherwise)
-        assert mirror(judged) == judge(jc.Rule(), *locks[::-1], *downs[::-1], step)
+        assert mirror(judged) == judge(locks[::-1], downs[::-1], step)
 
 
 @pytest.mark.parametrize(
@@ -45,9 +50,15 @@ def test_endings_rank_and_mirror(locks, downs, outcome):
         ("tail", 500, 0, 30.1, False),
     ],
 )
-def test_the_counter_rises_within_the_limits_and_falls_to_zero(rule, distance, ata, aspect, holds):
+def test_a_lock_holds_within_the_limits(rule, distance, ata, aspect, holds):
     geometry = Geometry(float(distance), *np.radians([ata, aspect]))
-    assert count(RULES[rule], 5, geometry) == (6 if holds else 0)
+    assert RULES[rule].locks(geometry) == holds
+
+
+@pytest.mark.parametrize(("opponent", "counter"), [(AHEAD, 6), (FAR, 0)])
+def test_the_counter_rises_with_a_lock_and_else_falls_to_zero(opponent, counter):
+    state = calm().reset(KEY, start=(OWN, opponent))[0].replace(own_lock=np.int32(5))
+    assert calm().step(state, np.array(LEVEL))[0].own_lock == counter
 
 
 def test_the_tail_rule_times_out_after_250_steps():

@@ -5,6 +5,7 @@ import pytest
 
 import jaxcombat as jc
 from jaxcombat.training import loop
+from jaxcombat.training.hooks import staged
 from jaxcombat.training.plan import make_plan
 from tests.training.helpers import TINY, assert_identical, short, train
 
@@ -54,11 +55,11 @@ def test_the_curriculum_is_recorded_and_hands_over_to_the_real_opponent():
     plan = make_plan("td3-lstm", jc.make("genetic-v0"), 0, {})
     handover = plan.schedule.iterations(plan.schedule.curriculum_steps)
     assert 0 < plan.schedule.curriculum_steps < plan.schedule.steps
-    hook, env = plan.staged()
+    hook, env = staged(plan)
     for iteration, opponent, mutual in ((handover - 1, "expert", 0), (handover, "genetic", -125)):
-        staged = hook(env, None, jnp.int32(iteration))
-        assert staged.opponent.pilots[staged.opponent.choice].name == opponent
-        assert staged.reward.keywords["mutual"] == mutual
+        now = hook(env, None, jnp.int32(iteration))
+        assert now.opponent.pilots[now.opponent.choice].name == opponent
+        assert now.reward.keywords["mutual"] == mutual
 
 
 def test_sizes_for_a_gpu_fit_in_15_gb(monkeypatch):

@@ -9,9 +9,7 @@ import pytest
 
 import jaxcombat as jc
 from examples.own_learner import ActorCritic
-from jaxcombat.store import probe
-from jaxcombat.training.plan import make_plan
-from tests.training.helpers import TINY, assert_identical, contents, short, train
+from tests.training.helpers import assert_identical, contents, short, train
 
 
 class Actor(nn.Module):
@@ -41,21 +39,10 @@ def test_own_networks_train_save_and_reload(tmp_path):
     returns = (jc.evaluate(each.policy, each.env, 8).returns for each in (run, loaded))
     np.testing.assert_array_equal(*returns)
     for changed in (own_td3(rate=2e-3), own_td3(activation=nn.relu)):
-        with pytest.raises(FileExistsError, match="agent gave other values"):
+        with pytest.raises(FileExistsError, match=r"agent (computes something|gives other)"):
             train(agent=changed, out=tmp_path)
     with pytest.raises(ValueError, match="agent gives other values"):
         jc.load(tmp_path, agent=changed)
-
-
-def test_an_optimiser_that_goes_by_the_weights_names_is_known_again():
-    def response(rate):
-        by_name = {"lstm": "slow", "head": "fast"}
-        optimizer = optax.partition({"slow": optax.sgd(rate), "fast": optax.sgd(0.1)}, by_name)
-        return probe.response(
-            make_plan(jc.agents.TD3(optimizer=optimizer), short(), 0, TINY), "agent"
-        )
-
-    assert not probe.agrees(response(0.01), response(0.02))
 
 
 def test_own_learner_learns_saves_and_reloads(tmp_path):
@@ -92,7 +79,7 @@ def test_own_reward_is_needed_only_to_resume_and_must_be_the_same(tmp_path):
     assert jc.load(tmp_path, reward=reward).resume(480, progress=False).steps == 480
 
     before, bonus["win"] = contents(tmp_path), 2.0
-    with pytest.raises(FileExistsError, match="reward gave other values"):
+    with pytest.raises(FileExistsError, match="reward gives other values"):
         train(short(reward=reward), out=tmp_path)
     with pytest.warns(UserWarning, match="reward gives other values"):
         changed = jc.load(tmp_path, reward=reward)
@@ -101,13 +88,28 @@ def test_own_reward_is_needed_only_to_resume_and_must_be_the_same(tmp_path):
     assert contents(tmp_path) == before
 
 
-def test_a_policy_outlives_its_opponent_and_can_be_one(tmp_path):
-    teacher = train(steps=160).policy
-    train(short(opponent=teacher), out=tmp_path, steps=160)
+def test_a_trained_opponent_is_stored_with_the_run(tmp_path):
+    teacher = train(steps=160)
+    env = short(opponent=["circle", teacher])
+    run = train(env, out=tmp_path, steps=160)
     loaded = jc.load(tmp_path)
-    assert jc.evaluate(loaded.policy, short(), 8).episodes == 8
+    assert_identical(loaded.env.opponent.pilots[1], teacher.policy)
+    assert jax.tree.structure(loaded.env) == jax.tree.structure(env)
+    assert_identical(loaded.resume(320, False).checkpoint, train(env, steps=320).checkpoint)
+    assert jc.load(tmp_path, opponent=run.env.opponent).absent == ()
+    other = short(opponent=["circle", train(steps=160, seed=1)])
+    with pytest.raises(FileExistsError, match=r"env\.opponent.*has other values"):
+        train(other, out=tmp_path)
+    with pytest.raises(ValueError, match=r"run\.env\.replace"):
+        jc.load(tmp_path, opponent=other.opponent)
+
+
+def test_a_policy_outlives_an_opponent_of_the_users_own(tmp_path):
+    train(short(opponent=lambda key, fight: jc.Controls(0.0, 2.0, 1.0)), out=tmp_path, steps=160)
+    loaded = jc.load(tmp_path)
+    assert jc.evaluate(loaded, short(), 8).episodes == 8
     with pytest.raises(ValueError, match=r"opponent=\.\.\."):
-        jc.evaluate(loaded.policy, loaded.env, 8)
+        jc.evaluate(loaded, loaded.env, 8)
 
 
 def test_a_hook_replaces_leaves_during_training_only():

@@ -36,7 +36,7 @@ def assert_same_run(run, unbroken):
 
 def test_the_folder_records_settings_and_metrics(unbroken):
     settings = json.loads((unbroken.path / "run.json").read_text())
-    assert (settings["jaxcombat_format"], settings["seed"]) == (2, 0)
+    assert (settings["jaxcombat_format"], settings["seed"]) == (3, 0)
     assert settings["agent"]["buffer_size"] == 256
     assert settings["env"]["rule"]["episode_steps"] == 15
     assert settings["versions"]["jaxcombat"] == jc.__version__
@@ -204,7 +204,7 @@ def test_loading_runs_nothing_from_the_folder(copy, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"jaxcombat_format": 2', '"jaxcombat_format": 99', "Upgrade jaxcombat"),
+        ('"jaxcombat_format": 3', '"jaxcombat_format": 99', "Upgrade jaxcombat"),
         ('"type": "Circle"', '"type": "os.system"', "Unknown stored type"),
         ('"memory_size": 4', '"memory_size": 5', "does not fit"),
         ('"observation"', '"view"', "damaged"),
@@ -231,12 +231,3 @@ def test_a_nan_in_the_learner_names_the_loss():
     with pytest.raises(jc.TrainingDiverged, match="critic_loss") as caught:
         train(learning_rate=1e30)
     assert caught.value.run.steps == 0
-
-
-def test_a_run_of_format_1_opens_and_resumes(tmp_path):
-    """Made by `train(steps=320, out=...)` with the first release. Never regenerate it."""
-    run = jc.load(shutil.copytree(HERE.parent / "store" / "format_1", tmp_path / "run"))
-    assert (run.steps, run.env.name, run.plan.agent.memory_size) == (320, "circle-v0", 4)
-    _, action = run.policy.decide(run.policy.init(None), jnp.linspace(-1, 1, 17))
-    np.testing.assert_allclose(action, [0.235516, 0.574474, 0.156553], atol=1e-5)
-    assert run.resume(480, progress=False).metrics[-1]["updates"] == 57

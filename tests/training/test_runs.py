@@ -84,8 +84,10 @@ def test_a_batch_and_each_member_load_save_and_resume(runs, tmp_path):
 
 
 def test_a_folder_of_other_runs_is_refused(runs):
-    with pytest.raises(FileExistsError, match="another batch"):
+    with pytest.raises(FileExistsError, match=r"learning_rate was 0\.001 and is now 0\.002"):
         batch(learning_rate=[1e-3, 2e-3, 5e-3], out=runs.path)
+    with pytest.raises(FileExistsError, match="another batch, of 3 members"):
+        batch(seed=SEEDS[:2], learning_rate=RATES[:2], out=runs.path)
     with pytest.raises(FileExistsError, match="seed was 2 and is now 3"):
         batch(seed=[0, 1, 3], out=runs.path)
     with pytest.raises(FileExistsError, match="not a jaxcombat run"):
@@ -136,7 +138,7 @@ def test_a_users_learner_and_reward_are_swept_on_a_grid(tmp_path):
     runs = jc.train(Steady(), envs, pull=[[0.25], [0.5]], out=tmp_path, **sizes)
     # Eight steps, each at 8 g times the pull.
     assert [float(run.checkpoint.state.agent) for run in runs] == [16, 48, 32, 96]
-    assert runs.labels[1] == "env 1, pull=0.25"
+    assert runs.labels[1] == "reward=3, pull=0.25"
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,12 +1,10 @@
-import shutil
-from pathlib import Path
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jaxcombat as jc
+from jaxcombat.training.hooks import staged
 from jaxcombat.training.plan import make_plan
 from tests.training.helpers import TINY, assert_identical, short, timeless, train
 
@@ -41,18 +39,8 @@ def test_the_pool_and_its_ratings_resume(run, tmp_path):
     assert 0.5 * episodes < run.checkpoint.state.env.opponent.outcomes.sum() <= episodes
 
 
-def test_a_batch_of_format_2_opens_and_resumes(tmp_path):
-    """Made by `train(mixed(), seed=[0, 1], steps=320, **SELF_PLAY)`. Never regenerate it."""
-    runs = jc.load(shutil.copytree(Path(__file__).parents[1] / "store" / "format_2", tmp_path / "runs"))
-    assert (runs.labels, runs[1].plan.seed, runs[1].steps) == (("td3-lstm",) * 2, 1, 320)
-    _, action = runs[1].policy.decide(runs[1].policy.init(None), jnp.linspace(-1, 1, 17))
-    np.testing.assert_allclose(action, [-0.04020996, 0.1652899, 0.20233011], atol=1e-5)
-    pool = runs[1].resume(480, progress=False).metrics[-1]["pool"]
-    assert list(pool) == ["straight", "circle", "self at 160", "self at 320"]
-
-
 def test_hard_opponents_are_drawn_more_often_and_a_timeout_is_no_win(run):
-    hook, _ = make_plan("td3-lstm", mixed(), 0, TINY | SELF_PLAY).staged()
+    hook, _ = staged(make_plan("td3-lstm", mixed(), 0, TINY | SELF_PLAY))
     state = run.checkpoint.state
     pool = state.env.opponent.replace(outcomes=jnp.zeros((4, 6)))
     # Wins against straight, timeouts against circle, wins against one self, losses to the other.

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import jaxcombat as jc
+from jaxcombat.store.folder import Folder
 from tests.training.helpers import assert_close, train
 
 ROOT = Path(__file__).parent.parent.parent
@@ -61,7 +62,7 @@ def finish(*processes):
 
 
 def assert_trained_alike(folder, alone):
-    stored = jc.load(folder).whole(alone.checkpoint)
+    stored = jc.load(folder).history(None).read(Folder(folder), alone.checkpoint)
     assert_close(stored.checkpoint.state, alone.checkpoint.state)
     assert [row["rates"] for row in stored.metrics] == [row["rates"] for row in alone.metrics]
 
