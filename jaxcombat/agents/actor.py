@@ -1,7 +1,6 @@
 """A network with memory: an LSTM that sums up the history, and a head that acts on it."""
 
-import functools
-from typing import Any
+from typing import NamedTuple, TypedDict
 
 import flax.linen as nn
 import jax
@@ -9,24 +8,31 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from jaxcombat.agents.networks import LSTM, MLP, Critic, Recurrent
+from jaxcombat.agents.networks import LSTM, Params, Recurrent, apply_head
 from jaxcombat.agents.protocol import Task
 
-Weights = dict[str, Any]  # {"lstm": ..., "head": ...}
+Head = Params | list[Params]  # a list for TD3's twin critics
 
 
-def init_lstm(lstm: LSTM, key: Array, task: Task) -> Any:
+class Weights(TypedDict):
+    lstm: Params
+    head: Head
+
+
+class Memory(NamedTuple):
+    """Each environment's recurrent state before a step."""
+
+    actor: Recurrent
+    critic: Recurrent
+    last_action: Array  # [num_envs, action_size]; one-hot if discrete
+
+    def cleared(self, done: Array) -> "Memory":
+        return jax.tree.map(lambda part: jnp.where(done[:, None], 0, part), self)
+
+
+def init_weights(lstm: LSTM, key: Array, task: Task, head: Head) -> Weights:
     history = jnp.zeros((1, task.observation_size + task.action_size), jnp.float32)
-    return lstm.init(key, lstm.blank(), history).get("params", {})
-
-
-def init_head(role: str, head: nn.Module, outputs: int, key: Array, *inputs: Array) -> Any:
-    output, variables = head.init_with_output(key, *inputs)
-    if jnp.size(output) != outputs:
-        raise ValueError(
-            f"The {role} must return {outputs} numbers, not shape {jnp.shape(output)}."
-        )
-    return variables["params"]
+    return {"lstm": lstm.init(key, lstm.blank(), history).get("params", {}), "head": head}
 
 
 def remember(
@@ -39,19 +45,8 @@ def remember(
 ) -> tuple[Recurrent, Array]:
     """What a head sees at each time: the LSTM's summary, and the observation on a skip path."""
     history = jnp.concatenate([obs, last_action], -1).astype(state.cell.dtype)
-    summary: Any
     state, summary = lstm.apply({"params": weights["lstm"]}, state, history, done)
-    return state, jnp.concatenate([obs.astype(summary.dtype), summary], -1)
-
-
-def apply_head(head: nn.Module, weights: Any, *inputs: Array) -> Array:
-    """Apply a network that was written for one sample over any leading axes."""
-    batch = inputs[0].shape[:-1]
-    flat = (array.reshape(-1, array.shape[-1]) for array in inputs)
-    apply = functools.partial(head.apply, {"params": weights})
-    # Ours take a whole batch too, and need to see it for their faster gradient.
-    outputs = apply(*flat) if isinstance(head, MLP | Critic) else jax.vmap(apply)(*flat)
-    return jnp.reshape(outputs, (*batch, -1))  # type: ignore[arg-type]
+    return state, jnp.concatenate([obs.astype(state.cell.dtype), jnp.asarray(summary)], -1)
 
 
 class Actor(struct.PyTreeNode):
@@ -66,7 +61,7 @@ class Actor(struct.PyTreeNode):
     def initial_memory(self) -> tuple[Recurrent, Array]:
         return self.lstm.blank(), jnp.zeros(self.action_size, jnp.float32)
 
-    def step(self, memory: tuple[Recurrent, Array], obs: Array) -> tuple[Any, Array]:
+    def step(self, memory: tuple[Recurrent, Array], obs: Array) -> tuple[tuple, Array]:
         state, features = remember(self.lstm, self.weights, memory[0], obs[None], memory[1][None])
         outputs = apply_head(self.head, self.weights["head"], features[0])
         if self.discrete:
@@ -77,19 +72,17 @@ class Actor(struct.PyTreeNode):
 
 
 class Value(struct.PyTreeNode):
-    """A critic's opinion of the actor's action, in the reward's own units.
-
-    Both networks start from a blank memory, so that the value depends on the observation alone.
-    """
+    """A critic's opinion of an observation, from a blank memory, in the reward's own units."""
 
     actor: Actor
     weights: Weights
-    reward_scale: float
+    reward_scale: Array
     head: nn.Module = struct.field(pytree_node=False)
 
     def __call__(self, obs: Array) -> Array:
         state, last_action = blank = self.actor.initial_memory()
-        _, action = self.actor.step(blank, obs)
         _, features = remember(self.actor.lstm, self.weights, state, obs[None], last_action[None])
-        value = apply_head(self.head, self.weights["head"][0], features[0], action)
-        return value[0] / self.reward_scale
+        weights, inputs = self.weights["head"], [features[0]]
+        if isinstance(weights, list):  # TD3's critics score the actor's action
+            weights, inputs = weights[0], [features[0], self.actor.step(blank, obs)[1]]
+        return apply_head(self.head, weights, *inputs)[0] / self.reward_scale

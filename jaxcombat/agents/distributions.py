@@ -1,4 +1,4 @@
-"""The laws from which PPO draws its actions. A sample is [..., action_size] under both."""
+"""The distributions from which PPO draws actions. A sample is [..., action_size] under both."""
 
 import math
 from typing import NamedTuple

@@ -13,19 +13,18 @@ import jax.numpy as jnp
 import optax
 from flax import struct
 from jax import Array
+from jax.tree_util import Partial
 
 from jaxcombat._xla.streams import quick
-from jaxcombat.agents.actor import apply_head
-from jaxcombat.agents.learning import repeat, static
-from jaxcombat.agents.networks import MLP, checked_sizes
-from jaxcombat.agents.off_policy import OffPolicy
+from jaxcombat.agents.learning import descend, init_optimizer, repeat
+from jaxcombat.agents.networks import MLP, Params, apply_head, init_head
 from jaxcombat.agents.protocol import Experience, Metrics, Task
 from jaxcombat.agents.replay import Replay, Windows
-from jaxcombat.checks import require_count, require_known, require_range
+from jaxcombat.agents.settings import OffPolicy, static
+from jaxcombat.checks import require_known
 from jaxcombat.ekf import EKF, ekf, raise_if_stalled
 from jaxcombat.ekf.types import Predict
 
-Weights = Any
 Choice = tuple[Array, Array]  # an observation and the action taken on it, or a batch of them
 
 GREEDY = -1  # in place of a random action
@@ -34,15 +33,12 @@ GREEDY = -1  # in place of a random action
 class QFunction(struct.PyTreeNode):
     """The trained controller: called on an observation, it picks the action of highest value."""
 
-    weights: Weights
+    weights: Params
     network: nn.Module = struct.field(pytree_node=False)
 
     def values(self, obs: Array) -> Array:
         """From [..., features], each action's value [..., actions], in scaled reward."""
-        if obs.ndim > 1:
-            return apply_head(self.network, self.weights, obs)
-        # With no batch axis, not even of one, the filter can see each gradient's two factors.
-        return jnp.asarray(self.network.apply({"params": self.weights}, obs))
+        return apply_head(self.network, self.weights, obs)
 
     def value(self, obs: Array, action: Array) -> Array:
         values = self.values(obs)
@@ -58,8 +54,8 @@ def _best_value(function: QFunction, reward_scale: Array, obs: Array) -> Array:
 
 
 class Learner(struct.PyTreeNode):
-    online: Weights
-    target: Weights  # follows `online` slowly
+    online: Params
+    target: Params  # follows `online` slowly
     rule_state: Any  # the optimiser's moments, or the filter's covariance
     updates: Array  # [] int32
 
@@ -107,29 +103,26 @@ class DQN(OffPolicy):
                 f"DQN needs actions='manoeuvres', but the scenario has actions={task.actions!r}. "
                 "Pass actions='manoeuvres' to make, or train 'td3-lstm' on continuous actions."
             )
-        self._require_valid()
-        return self.replace(hidden_sizes=checked_sizes(self.hidden_sizes)).sized(
-            task,
-            self.n_step,
-            # The filter's cost per sample grows with the batch, and a gradient's does not.
-            batch_size=64 if self._is_filtered else max(1024, min(task.num_envs, 4096)),
-            buffer_size=max(2**18, 512 * task.num_envs),
-            warmup_steps=max(2**12, 32 * task.num_envs),
-            epsilon_steps=300 * task.num_envs,
-        )
+        require_known("update_rule", self.update_rule, ("gradient", "ekf"))
+        if self._is_filtered and self.optimizer is not None:
+            raise ValueError(
+                "The filter takes the place of the optimizer. Leave optimizer out, or train 'dqn'."
+            )
+        _ = self._filter  # which checks its own settings
+        if not isinstance(self.double_q, bool):
+            raise TypeError(f"double_q must be True or False, not {self.double_q!r}.")
+        # The filter's cost per sample grows with the batch, and a gradient's does not.
+        batch = 64 if self._is_filtered else max(1024, min(task.num_envs, 4096))
+        return self.sized(task, self.n_step, batch_size=batch, epsilon_steps=300 * task.num_envs)
 
     def init(self, key: Array, task: Task) -> DQNState:
         obs = jnp.zeros(task.observation_size, jnp.float32)
-        values, variables = self._network(task.action_size).init_with_output(quick(key), obs)
-        if jnp.shape(values) != (task.action_size,):
-            raise ValueError(
-                f"The network must return one value for each of {task.action_size} actions, "
-                f"not shape {jnp.shape(values)}."
-            )
-        weights = variables["params"]
-        rule = self._filter if self._is_filtered else self._optimizer
+        network = self._network(task.action_size)
+        weights = init_head("network", network, task.action_size, quick(key), obs)
+        optimize = functools.partial(init_optimizer, self._optimizer, is_error=True)
+        rule_state = self._filter.init(weights) if self._is_filtered else optimize(weights)
         return DQNState(
-            Learner(weights, weights, rule.init(weights), jnp.int32(0)),
+            Learner(weights, weights, rule_state, jnp.int32(0)),
             Replay.empty(self.rows(task), task.blank()),
             jnp.arange(task.num_envs, dtype=jnp.int32) % task.action_size,
             task.action_size,
@@ -157,10 +150,8 @@ class DQN(OffPolicy):
         # The target network is a running mean of the online one, and flies more steadily.
         return QFunction(state.learner.target, self._network(state.action_size))
 
-    def value(self, state: DQNState) -> Any:
-        return jax.tree_util.Partial(
-            _best_value, self.policy(state), jnp.float32(self.reward_scale)
-        )
+    def value(self, state: DQNState) -> Partial:
+        return Partial(_best_value, self.policy(state), jnp.float32(self.reward_scale))
 
     def problem(self, state: DQNState) -> str | None:
         try:
@@ -195,11 +186,10 @@ class DQN(OffPolicy):
         self, network: nn.Module, replay: Replay, learner: Learner, key: Array
     ) -> tuple[Learner, Metrics]:
         windows = replay.sample(key, self.batch_size, self.n_step)
-        targets = self.targets(
-            QFunction(learner.online, network), QFunction(learner.target, network), windows
-        )
+        functions = QFunction(learner.online, network), QFunction(learner.target, network)
+        targets = self.targets(*functions, windows)
 
-        def predict(weights: Weights, choice: Choice) -> Array:
+        def predict(weights: Params, choice: Choice) -> Array:
             return QFunction(weights, network).value(*choice)
 
         fit = self._correct if self._is_filtered else self._descend
@@ -212,18 +202,20 @@ class DQN(OffPolicy):
 
     def _descend(
         self, learner: Learner, predict: Predict, choices: Choice, targets: Array
-    ) -> tuple[Weights, Any, Metrics]:
+    ) -> tuple[Params, object, Metrics]:
         """A step down the squared error. As printed, Eq. 12 lacks the gradient's minus sign."""
-        loss, gradient = jax.value_and_grad(
-            lambda weights: jnp.mean((predict(weights, choices) - targets) ** 2)
-        )(learner.online)
-        change, state = self._optimizer.update(gradient, learner.rule_state, learner.online)
-        metrics = {"loss": loss, "value": jnp.mean(targets)}
-        return optax.apply_updates(learner.online, change), state, metrics
+
+        def error(weights: Params) -> tuple[Array, None]:
+            return jnp.mean((predict(weights, choices) - targets) ** 2), None
+
+        weights, state, (loss, _) = descend(
+            self._optimizer, error, learner.online, learner.rule_state, is_error=True
+        )
+        return weights, state, {"loss": loss, "value": jnp.mean(targets)}
 
     def _correct(
         self, learner: Learner, predict: Predict, choices: Choice, targets: Array
-    ) -> tuple[Weights, Any, Metrics]:
+    ) -> tuple[Params, object, Metrics]:
         """A step of the filter. The paper leaves its measurement undefined: ours is the target."""
         weights, state, info = self._filter.update(
             learner.online, learner.rule_state, predict, choices, targets
@@ -238,25 +230,6 @@ class DQN(OffPolicy):
         metrics = {name: jnp.where(skipped, 0, value) for name, value in of_batch.items()}
         variances = {"min_variance": info.min_variance, "max_variance": info.max_variance}
         return weights, state, metrics | variances | {"skipped": skipped}
-
-    def _require_valid(self) -> None:
-        require_known("update_rule", self.update_rule, ("gradient", "ekf"))
-        if self._is_filtered and self.optimizer is not None:
-            raise ValueError(
-                "The filter takes the place of the optimizer. Leave optimizer out, or train 'dqn'."
-            )
-        _ = self._filter  # which checks its own settings
-        require_range("learning_rate", self.learning_rate, 0, ends="()")
-        require_range("target_rate", self.target_rate, 0, 1, "(]")
-        for name in ("epsilon_start", "epsilon_end"):
-            require_range(name, getattr(self, name), 0, 1, "[]")
-        require_range("exploration_hold", self.exploration_hold, 1)
-        if self.epsilon_steps is not None:
-            require_count("epsilon_steps", self.epsilon_steps)
-        if not isinstance(self.double_q, bool):
-            raise TypeError(f"double_q must be True or False, not {self.double_q!r}.")
-        require_count("n_step", self.n_step)
-        require_count("target_period", self.target_period)
 
     def _network(self, action_size: int) -> nn.Module:
         return self.network or MLP(action_size, self.hidden_sizes)

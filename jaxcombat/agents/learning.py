@@ -1,26 +1,22 @@
 """What all the built-in learners share."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-from flax import struct
+import optax
 from jax import Array
 
 from jaxcombat._xla.streams import quick
 from jaxcombat.agents.protocol import Metrics
 
-Learner = TypeVar("Learner")
-Rows = TypeVar("Rows")
+Tree = TypeVar("Tree")
+Extra = TypeVar("Extra")
 
 
-def static(default: Any) -> Any:
-    """A setting that fixes shapes or code. The others are leaves, which can be swept."""
-    return struct.field(pytree_node=False, default=default)
-
-
-def write_row(rows: Rows, row: Any, index: Array) -> Rows:
+def write_row(rows: Tree, row: object, index: Array) -> Tree:
     """A pytree of arrays [rows, ...] with one row replaced, which XLA does in place."""
 
     def write(array: Array, entry: Array) -> Array:
@@ -29,17 +25,49 @@ def write_row(rows: Rows, row: Any, index: Array) -> Rows:
     return jax.tree.map(write, rows, row)
 
 
+def descend(
+    optimizer: optax.GradientTransformation,
+    loss: Callable[[Tree], tuple[Array, Extra]],
+    weights: Tree,
+    state: object,
+    is_error: bool = False,
+) -> tuple[Tree, object, tuple[Array, Extra]]:
+    """The weights and the optimiser's state after one step, and what `loss` gave before it."""
+    (value, extra), gradient = jax.value_and_grad(loss, has_aux=True)(weights)
+    # Only an error is shown: an actor's loss is often negative, and sends Polyak's rule uphill.
+    shown = {"value": value, "grad": gradient, "value_fn": lambda trial: loss(trial)[0]}
+    update = optax.with_extra_args_support(optimizer).update
+    change, state = update(gradient, state, weights, **(shown if is_error else {}))
+    return optax.apply_updates(weights, change), state, (value, extra)
+
+
+def init_optimizer(
+    optimizer: optax.GradientTransformation, weights: object, is_error: bool = False
+) -> object:
+    """The optimiser's first state, once a step of `descend` is known to work with it."""
+    step = functools.partial(descend, optimizer, lambda _: (jnp.zeros(()), ()), is_error=is_error)
+    try:
+        jax.eval_shape(step, weights, state := optimizer.init(weights))
+    except (AttributeError, TypeError, ValueError) as error:
+        raise TypeError(
+            f"The optimizer cannot take a step: {error}\nPass one such as optax.adam(schedule), "
+            "which needs only the batch's gradient and the weights. DQN also passes value, grad "
+            "and value_fn. TD3 and PPO do not, as an actor's loss has no floor to measure from."
+        ) from error
+    return state
+
+
 def repeat(
-    learn: Callable[[Learner, Array], tuple[Learner, Metrics]],
-    learner: Learner,
+    learn: Callable[[Tree, Array], tuple[Tree, Metrics]],
+    learner: Tree,
     key: Array,
     times: int,
     when: Array,
-) -> tuple[Learner, Metrics]:
+) -> tuple[Tree, Metrics]:
     """Learn several times, or not at all. Averages the metrics, and counts the "updates"."""
     learn = jax.jit(learn)  # traced once, for the shapes and for the loop
 
-    def once_more(index: Array, carry: tuple[Learner, Metrics]) -> tuple[Learner, Metrics]:
+    def once_more(index: Array, carry: tuple[Tree, Metrics]) -> tuple[Tree, Metrics]:
         learner, metrics = learn(carry[0], jax.random.fold_in(quick(key), index))
         return learner, {name: mean + metrics[name] / times for name, mean in carry[1].items()}
 

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 import flax.linen as nn
 import jax
@@ -12,20 +12,18 @@ from flax import struct
 from jax import Array
 
 from jaxcombat._xla.streams import quick
-from jaxcombat.agents.actor import Actor, Weights, apply_head, init_head, init_lstm, remember
+from jaxcombat.agents.actor import Actor, Memory, Value, Weights, init_weights, remember
 from jaxcombat.agents.distributions import Categorical, SquashedNormal
-from jaxcombat.agents.learning import lambda_returns, repeat, static, write_row
-from jaxcombat.agents.networks import LSTM, MLP, Recurrent, checked_sizes
+from jaxcombat.agents.learning import descend, init_optimizer, lambda_returns, repeat, write_row
+from jaxcombat.agents.networks import LSTM, MLP, Recurrent, apply_head, init_head
 from jaxcombat.agents.protocol import Experience, Metrics, Task
-from jaxcombat.checks import require_count, require_range
+from jaxcombat.agents.settings import checked, static
 
 
-class Memory(NamedTuple):
-    """Each environment's recurrent state before a step."""
-
-    actor: Recurrent
-    critic: Recurrent
-    last_action: Array  # [num_envs, action_size]; one-hot if discrete
+class Online(TypedDict):
+    actor: Weights
+    critic: Weights
+    log_spread: Array  # [action_size], or empty if discrete
 
 
 class Choice(NamedTuple):
@@ -51,9 +49,9 @@ class Step(NamedTuple):
 
 
 class Learner(struct.PyTreeNode):
-    online: Weights  # {"actor": ..., "critic": ..., "log_spread": ...}
+    online: Online
     average: Weights  # the actor's running mean
-    optimizer_state: Any
+    optimizer_state: object
 
 
 class PPOState(struct.PyTreeNode):
@@ -97,27 +95,10 @@ class PPO(struct.PyTreeNode):
             raise ValueError(
                 f"PPO needs actions='continuous' or 'manoeuvres', not {task.actions!r}."
             )
-        require_range("discount", self.discount, 0, 1)
-        require_range("trace_decay", self.trace_decay, 0, 1, "[]")
-        require_range("average_rate", self.average_rate, 0, 1, "(]")
-        for name in ("value_weight", "entropy_weight"):
-            require_range(name, getattr(self, name), 0)
-        for name in (
-            "reward_scale",
-            "learning_rate",
-            "max_gradient_norm",
-            "clip",
-            "initial_spread",
-        ):
-            require_range(name, getattr(self, name), 0, ends="()")
-        minibatches = math.gcd(task.num_envs, 16) if self.minibatches is None else self.minibatches
-        require_count("minibatches", minibatches)
-        require_count("horizon", self.horizon)
-        require_count("epochs", self.epochs)
-        require_count("memory_size", self.memory_size, 0)
-        if task.num_envs % minibatches:
-            raise ValueError(f"minibatches={minibatches} must divide num_envs={task.num_envs}.")
-        return self.replace(hidden_sizes=checked_sizes(self.hidden_sizes), minibatches=minibatches)
+        agent = checked(self, minibatches=math.gcd(task.num_envs, 16))
+        if task.num_envs % agent.minibatches:
+            raise ValueError(f"minibatches must divide num_envs={task.num_envs}.")
+        return agent
 
     def init(self, key: Array, task: Task) -> PPOState:
         keys, size = jax.random.split(quick(key), 4), task.action_size
@@ -125,12 +106,12 @@ class PPO(struct.PyTreeNode):
         actor = init_head("actor", self._actor(size), size, keys[0], features)
         critic = init_head("critic", self._critic, 1, keys[1], features)
         spreads = 0 if task.discrete else size
-        weights: Weights = {
-            "actor": {"lstm": init_lstm(self._lstm, keys[2], task), "head": actor},
-            "critic": {"lstm": init_lstm(self._lstm, keys[3], task), "head": critic},
+        weights: Online = {
+            "actor": init_weights(self._lstm, keys[2], task, actor),
+            "critic": init_weights(self._lstm, keys[3], task, critic),
             "log_spread": jnp.full(spreads, jnp.log(self.initial_spread), jnp.float32),
         }
-        learner = Learner(weights, weights["actor"], self._optimizer.init(weights))
+        learner = Learner(weights, weights["actor"], init_optimizer(self._optimizer, weights))
         blank, experience = self._lstm.blank(task.num_envs), task.blank()
         action = jnp.zeros((task.num_envs, size), jnp.float32)
         number, flag = action[:, 0], experience.done
@@ -142,13 +123,12 @@ class PPO(struct.PyTreeNode):
 
     def act(self, state: PPOState, key: Array, obs: Array) -> tuple[PPOState, Array]:
         weights, memory = state.learner.online, state.memory
-        recurrent, features = remember(
-            self._lstm, weights["actor"], memory.actor, obs[None], memory.last_action[None]
-        )
-        law = self._law(weights, features[0], memory.last_action.shape[-1], state.discrete)
-        sample = law.sample(quick(key))
-        choice = Choice(sample, law.log_probability(sample), recurrent)
-        return state.replace(choice=choice), law.action(sample)
+        inputs = obs[None], memory.last_action[None]
+        recurrent, features = remember(self._lstm, weights["actor"], memory.actor, *inputs)
+        distribution = self._distribution(state, weights, features[0])
+        sample = distribution.sample(quick(key))
+        choice = Choice(sample, distribution.log_probability(sample), recurrent)
+        return state.replace(choice=choice), distribution.action(sample)
 
     def update(
         self, state: PPOState, key: Array, experience: Experience
@@ -158,9 +138,8 @@ class PPO(struct.PyTreeNode):
         # As a loop of no rounds or one: a `cond` would copy the segment at every step.
         learn = functools.partial(self._learn, state)
         learner, metrics = repeat(learn, state.learner, key, 1, is_full)
-        first_memory = jax.tree.map(
-            functools.partial(jnp.where, is_full), state.memory, state.first_memory
-        )
+        if_full = functools.partial(jnp.where, is_full)
+        first_memory = jax.tree.map(if_full, state.memory, state.first_memory)
         updates = metrics["updates"] * self.epochs * self.minibatches
         state = state.replace(learner=learner, first_memory=first_memory)
         return state, metrics | {"updates": updates}
@@ -169,7 +148,7 @@ class PPO(struct.PyTreeNode):
         size = state.memory.last_action.shape[-1]
         return Actor(state.learner.average, self._lstm, self._actor(size), size, state.discrete)
 
-    def value(self, state: PPOState) -> "Value":
+    def value(self, state: PPOState) -> Value:
         critic, scale = state.learner.online["critic"], jnp.float32(self.reward_scale)
         return Value(self.policy(state), critic, scale, self._critic)
 
@@ -193,8 +172,7 @@ class PPO(struct.PyTreeNode):
             experience.done,
         )
         segment = write_row(state.segment, step, state.written % self.horizon)
-        memory = Memory(choice.actor, recurrent, action)
-        memory = jax.tree.map(lambda part: jnp.where(experience.done[:, None], 0, part), memory)
+        memory = Memory(choice.actor, recurrent, action).cleared(experience.done)
         return state.replace(segment=segment, written=state.written + 1, memory=memory)
 
     def _learn(self, state: PPOState, learner: Learner, key: Array) -> tuple[Learner, Metrics]:
@@ -202,7 +180,7 @@ class PPO(struct.PyTreeNode):
         segment = state.segment
         targets = lambda_returns(segment, segment.next_value, self.discount, self.trace_decay)
 
-        def descend(learner: Learner, number: Array) -> tuple[Learner, Metrics]:
+        def learn_from(learner: Learner, number: Array) -> tuple[Learner, Metrics]:
             # Environments are independent, so every nth is as good as a shuffle, and costs less.
             # It also leaves each device an equal share of the minibatch.
             def take(axis: int, array: Array) -> Array:
@@ -212,35 +190,32 @@ class PPO(struct.PyTreeNode):
             steps, goals = jax.tree.map(functools.partial(take, 1), (segment, targets))
             recurrent = state.first_memory[:2] if self.memory_size else ()
             memory = jax.tree.map(functools.partial(take, 0), recurrent)
-            gradient, metrics = jax.grad(self._loss, has_aux=True)(
-                learner.online, memory, steps, goals, state.discrete
+            loss = functools.partial(self._loss, state, memory, steps, goals)
+            online, moments, (_, metrics) = descend(
+                self._optimizer, loss, learner.online, learner.optimizer_state
             )
-            change, moments = self._optimizer.update(
-                gradient, learner.optimizer_state, learner.online
-            )
-            online = optax.apply_updates(learner.online, change)
             average = optax.incremental_update(online["actor"], learner.average, self.average_rate)
             return Learner(online, optax.tree.cast_like(average, learner.average), moments), metrics
 
         numbers = jnp.arange(self.epochs * self.minibatches) % self.minibatches
-        learner, metrics = jax.lax.scan(descend, learner, numbers)
+        learner, metrics = jax.lax.scan(learn_from, learner, numbers)
         return learner, jax.tree.map(jnp.mean, metrics)
 
     def _loss(
-        self, weights: Weights, memory: Any, steps: Step, targets: Array, discrete: bool
+        self, state: PPOState, memory: tuple, steps: Step, targets: Array, weights: Online
     ) -> tuple[Array, Metrics]:
         actor_state, critic_state = memory or [self._lstm.blank(targets.shape[1])] * 2
         history = steps.obs, steps.last_action, steps.done
         _, features = remember(self._lstm, weights["actor"], actor_state, *history)
-        law = self._law(weights, features, steps.sample.shape[-1], discrete)
-        log_ratio = law.log_probability(steps.sample) - steps.log_probability
+        distribution = self._distribution(state, weights, features)
+        log_ratio = distribution.log_probability(steps.sample) - steps.log_probability
         advantages = targets - steps.value
         advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-6)
         actor_loss = -jnp.mean(clipped_objective(jnp.exp(log_ratio), advantages, self.clip))
 
         _, features = remember(self._lstm, weights["critic"], critic_state, *history)
         values = apply_head(self._critic, weights["critic"]["head"], features)[..., 0]
-        critic_loss, entropy = jnp.mean((values - targets) ** 2), jnp.mean(law.entropy())
+        critic_loss, entropy = jnp.mean((values - targets) ** 2), jnp.mean(distribution.entropy())
         loss = actor_loss + self.value_weight * critic_loss - self.entropy_weight * entropy
         return loss, {
             "actor_loss": actor_loss,
@@ -249,10 +224,14 @@ class PPO(struct.PyTreeNode):
             "divergence": jnp.mean(jnp.expm1(log_ratio) - log_ratio),  # from the acting policy
         }
 
-    def _law(self, weights: Weights, features: Array, size: int, discrete: bool) -> Any:
-        outputs = apply_head(self._actor(size), weights["actor"]["head"], features)
-        outputs = outputs.astype(jnp.float32)
-        return Categorical(outputs) if discrete else SquashedNormal(outputs, weights["log_spread"])
+    def _distribution(
+        self, state: PPOState, weights: Online, features: Array
+    ) -> Categorical | SquashedNormal:
+        actor = self.policy(state).head
+        outputs = apply_head(actor, weights["actor"]["head"], features).astype(jnp.float32)
+        if state.discrete:
+            return Categorical(outputs)
+        return SquashedNormal(outputs, weights["log_spread"])
 
     @property
     def _lstm(self) -> LSTM:
@@ -270,20 +249,6 @@ class PPO(struct.PyTreeNode):
         return self.optimizer or optax.chain(
             optax.clip_by_global_norm(self.max_gradient_norm), optax.adam(self.learning_rate)
         )
-
-
-class Value(struct.PyTreeNode):
-    """The critic's opinion of an observation, from a blank memory, in the reward's own units."""
-
-    actor: Actor
-    weights: Weights
-    reward_scale: float
-    head: nn.Module = struct.field(pytree_node=False)
-
-    def __call__(self, obs: Array) -> Array:
-        state, last_action = self.actor.initial_memory()
-        _, features = remember(self.actor.lstm, self.weights, state, obs[None], last_action[None])
-        return apply_head(self.head, self.weights["head"], features[0])[0] / self.reward_scale
 
 
 def clipped_objective(ratio: Array, advantage: Array, clip: float) -> Array:

@@ -1,11 +1,12 @@
 """What the training loop asks of a learner. The built-in ones use nothing more."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 import jax.numpy as jnp
 from jax import Array
 
 Metrics = dict[str, Array]
+State = TypeVar("State")
 
 
 class Task(NamedTuple):
@@ -41,7 +42,7 @@ class Experience(NamedTuple):
         return self.terminated | self.truncated
 
 
-class Agent(Protocol):
+class Agent(Protocol[State]):
     """Four pure functions of a state, which is any pytree of arrays.
 
     Three more methods are optional. `configure(task)` returns the agent with its open sizes filled
@@ -50,19 +51,19 @@ class Agent(Protocol):
     observation, for an adversary to lower.
     """
 
-    def init(self, key: Array, task: Task) -> Any:
+    def init(self, key: Array, task: Task) -> State:
         """The first state."""
 
-    def act(self, state: Any, key: Array, obs: Array) -> tuple[Any, Array]:
+    def act(self, state: State, key: Array, obs: Array) -> tuple[State, Array]:
         """Exploring actions for all environments."""
 
-    def update(self, state: Any, key: Array, experience: Experience) -> tuple[Any, Metrics]:
+    def update(self, state: State, key: Array, experience: Experience) -> tuple[State, Metrics]:
         """Learn from the step that followed `act`.
 
         The metrics are scalars. "updates", if present, counts the learning steps taken.
         """
 
-    def policy(self, state: Any) -> Any:
+    def policy(self, state: State) -> object:
         """A pytree that maps one observation to one action, with no exploration.
 
         Without memory: a callable, such as `jax.tree_util.Partial(network.apply, weights)`.

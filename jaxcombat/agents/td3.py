@@ -4,7 +4,7 @@ Feed-forward TD3 is the same code with `memory_size=0`.
 """
 
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Callable
 
 import flax.linen as nn
 import jax
@@ -14,27 +14,19 @@ from flax import struct
 from jax import Array
 
 from jaxcombat._xla.streams import quick
-from jaxcombat.agents.actor import Actor, Value, Weights, apply_head, init_head, init_lstm, remember
-from jaxcombat.agents.learning import lambda_returns, repeat, static
-from jaxcombat.agents.networks import LSTM, MLP, Critic, Recurrent, checked_sizes
-from jaxcombat.agents.off_policy import OffPolicy
+from jaxcombat.agents.actor import Actor, Head, Memory, Value, Weights, init_weights, remember
+from jaxcombat.agents.learning import descend, init_optimizer, lambda_returns, repeat
+from jaxcombat.agents.networks import LSTM, MLP, Critic, FromNNX, Recurrent, apply_head, init_head
 from jaxcombat.agents.protocol import Experience, Metrics, Task
 from jaxcombat.agents.replay import Replay, Windows
-from jaxcombat.checks import require_count, require_range
-
-
-class Memory(NamedTuple):
-    """Each environment's recurrent state before a step. Training windows start from it."""
-
-    actor: Recurrent
-    critic: Recurrent
-    last_action: Array  # [num_envs, action_size]
+from jaxcombat.agents.settings import OffPolicy, static
+from jaxcombat.checks import require_range
 
 
 class Network(struct.PyTreeNode):
     online: Weights
     target: Weights  # follows `online` slowly
-    optimizer_state: Any
+    optimizer_state: object
 
 
 class Learner(struct.PyTreeNode):
@@ -46,7 +38,7 @@ class Learner(struct.PyTreeNode):
 
 class TD3State(struct.PyTreeNode):
     learner: Learner
-    replay: Replay
+    replay: Replay[Memory]  # training windows start from the stored memory
     memory: Memory
     next_memory: Memory  # set by `act`; `update` stores `memory` and then moves on to this
 
@@ -80,22 +72,12 @@ class TD3(OffPolicy):
                 f"TD3 needs actions='continuous', but the scenario has actions={task.actions!r}. "
                 "Pass actions='continuous' to make, or train 'dqn' on manoeuvres."
             )
-        for name in ("exploration_noise", "target_noise", "target_noise_clip"):
-            require_range(name, getattr(self, name), 0)
-        require_range("saturation_penalty", self.saturation_penalty, 0)
-        require_range("trace_decay", self.trace_decay, 0, 1, "[]")
-        require_range("learning_rate", self.learning_rate, 0, ends="()")
-        require_range("target_rate", self.target_rate, 0, 1, "(]")
-        require_count("policy_delay", self.policy_delay)
-        require_count("memory_size", self.memory_size, 0)
-        require_count("window", self.window)
-        agent = self.replace(hidden_sizes=checked_sizes(self.hidden_sizes)).sized(
-            task,
-            self.window,
-            batch_size=max(256, min(task.num_envs, 4096)),
-            buffer_size=max(2**18, 512 * task.num_envs),
-            warmup_steps=max(2**12, 32 * task.num_envs),
-        )
+        agent = self.sized(task, self.window, batch_size=max(256, min(task.num_envs, 4096)))
+        if isinstance(agent.critic, FromNNX):
+            raise ValueError(
+                "TD3's two critics must start from different weights, and an NNX module has one "
+                f"set. Pass its class and arguments: nnx.bridge.to_linen({agent.critic.name}, ...)."
+            )
         require_range("batch_size", agent.batch_size, self.window, hint="That is one window.")
         return agent
 
@@ -104,9 +86,9 @@ class TD3(OffPolicy):
         features = jnp.zeros(task.observation_size + self.memory_size, jnp.float32)
         action = jnp.zeros(task.action_size, jnp.float32)
 
-        def network(key: Array, head: Any) -> Network:
-            weights = {"lstm": init_lstm(self._lstm, key, task), "head": head}
-            return Network(weights, weights, self._optimizer.init(weights))
+        def network(key: Array, head: Head) -> Network:
+            weights = init_weights(self._lstm, key, task, head)
+            return Network(weights, weights, init_optimizer(self._optimizer, weights))
 
         actor = init_head("actor", self._actor(action.size), action.size, keys[0], features)
         twins = [init_head("critic", self._critic, 1, key, features, action) for key in keys[1:3]]
@@ -134,8 +116,7 @@ class TD3(OffPolicy):
         self, state: TD3State, key: Array, experience: Experience
     ) -> tuple[TD3State, Metrics]:
         replay = state.replay.add(experience, state.memory)
-        forgets = experience.done[:, None]
-        memory = jax.tree.map(lambda part: jnp.where(forgets, 0, part), state.next_memory)
+        memory = state.next_memory.cleared(experience.done)
         learn = functools.partial(self._learn, replay)
         is_warm = self.is_warm(replay, self.window)
         learner, metrics = repeat(learn, state.learner, key, self.updates_per_step, is_warm)
@@ -154,12 +135,9 @@ class TD3(OffPolicy):
         sample_key, noise_key = jax.random.split(key)
         windows = replay.sample(sample_key, self.batch_size // self.window, self.window)
         targets = self._targets(learner, windows, noise_key)
-        (loss, (features, value)), gradient = jax.value_and_grad(self._critic_loss, has_aux=True)(
-            learner.critic.online, windows, targets
-        )
-        learner = learner.replace(
-            critic=self._descend(learner.critic, gradient), updates=learner.updates + 1
-        )
+        error = functools.partial(self._critic_loss, windows, targets)
+        critic, (loss, (features, value)) = self._descend(learner.critic, error)
+        learner = learner.replace(critic=critic, updates=learner.updates + 1)
         learner = jax.lax.cond(
             learner.updates % self.policy_delay == 0,
             lambda: self._improve_actor(learner, windows, features),
@@ -180,7 +158,7 @@ class TD3(OffPolicy):
         steps = steps._replace(reward=self.reward_scale * steps.reward)
         return lambda_returns(steps, jnp.minimum(first, second), self.discount, self.trace_decay)
 
-    def _critic_loss(self, critic: Weights, windows: Windows, targets: Array) -> tuple[Array, Any]:
+    def _critic_loss(self, windows: Windows, targets: Array, critic: Weights) -> tuple:
         """Eq. 17 and 18. The scored action enters only the heads, so one unroll serves all."""
         features = self._unroll(critic, windows.extras.critic, windows, 0)
         values = [self._value(head, features, windows.steps.action) for head in critic["head"]]
@@ -189,16 +167,17 @@ class TD3(OffPolicy):
 
     def _improve_actor(self, learner: Learner, windows: Windows, critic_features: Array) -> Learner:
         """Eq. 19 to 21."""
+        first_critic, _ = learner.critic.online["head"]
 
-        def loss(actor: Weights) -> Array:
+        def loss(actor: Weights) -> tuple:
             features = self._unroll(actor, windows.extras.actor, windows, 0)
             drive = self._drive(actor, features, windows.steps.action)
-            value = self._value(learner.critic.online["head"][0], critic_features, jnp.tanh(drive))
+            value = self._value(first_critic, critic_features, jnp.tanh(drive))
             penalty = self.saturation_penalty * jnp.mean(drive**2, axis=-1)
-            return jnp.mean(penalty - value, where=windows.valid)
+            return jnp.mean(penalty - value, where=windows.valid), ()
 
-        value, gradient = jax.value_and_grad(loss)(learner.actor.online)
-        actor, critic = map(self._follow, (self._descend(learner.actor, gradient), learner.critic))
+        actor, (value, _) = self._descend(learner.actor, loss)
+        actor, critic = map(self._follow, (actor, learner.critic))
         return learner.replace(actor=actor, critic=critic, actor_loss=value.astype(jnp.float32))
 
     def _unroll(self, weights: Weights, state: Recurrent, windows: Windows, ahead: int) -> Array:
@@ -212,12 +191,13 @@ class TD3(OffPolicy):
         """The action before tanh."""
         return apply_head(self._actor(like.shape[-1]), actor["head"], features)
 
-    def _value(self, head: Any, features: Array, action: Array) -> Array:
+    def _value(self, head: object, features: Array, action: Array) -> Array:
         return apply_head(self._critic, head, features, action)[..., 0]
 
-    def _descend(self, network: Network, gradient: Weights) -> Network:
-        change, state = self._optimizer.update(gradient, network.optimizer_state, network.online)
-        return Network(optax.apply_updates(network.online, change), network.target, state)
+    def _descend(self, network: Network, loss: Callable[..., tuple[Array, tuple]]) -> tuple:
+        weights, state = network.online, network.optimizer_state
+        weights, state, result = descend(self._optimizer, loss, weights, state)
+        return Network(weights, network.target, state), result
 
     def _follow(self, network: Network) -> Network:
         target = optax.incremental_update(network.online, network.target, self.target_rate)

@@ -235,7 +235,7 @@ def test_the_paper_preset_is_its_table(env, learner):
         ({"hidden_sizes": 64}, TypeError, r"such as \(64, 64\)"),
         ({"n_step": 8, "buffer_size": 256}, ValueError, "shorter than one window"),
         ({"optimizer": optax.sgd(0.1)}, ValueError, "Leave optimizer out"),
-        ({"network": nn.Dense(3)}, ValueError, "one value for each of 7 actions"),
+        ({"network": nn.Dense(3)}, ValueError, "network must return 7 numbers"),
         ({"covariance": "full", "hidden_sizes": (2048, 2048)}, MemoryError, "GB.*'neuron'"),
     ],
 )

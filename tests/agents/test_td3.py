@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from jaxcombat.agents import TD3, Experience, Task
-from jaxcombat.agents.actor import apply_head, remember
+from jaxcombat.agents.actor import remember
 from jaxcombat.agents.learning import lambda_returns
-from jaxcombat.agents.networks import LSTM, MLP, Critic
+from jaxcombat.agents.networks import LSTM, MLP, Critic, apply_head
 
 TASK = Task(num_envs=32, observation_size=2, action_size=1)
 SMALL = TD3(

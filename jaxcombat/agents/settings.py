@@ -1,0 +1,80 @@
+"""The learners' settings. A name means the same in every learner that has it."""
+
+import math
+from typing import Any, Self, TypeVar
+
+from flax import struct
+from jax import Array
+
+from jaxcombat.agents.networks import as_linen
+from jaxcombat.agents.protocol import Task
+from jaxcombat.agents.replay import Replay
+from jaxcombat.checks import require_count, require_range
+
+Settings = TypeVar("Settings", bound=struct.PyTreeNode)
+
+_RANGES = {
+    (0, 1, "[)"): "discount",
+    (0, 1, "[]"): "trace_decay epsilon_start epsilon_end",
+    (0, 1, "(]"): "target_rate average_rate",
+    (0, math.inf, "()"): "reward_scale learning_rate max_gradient_norm clip initial_spread",
+    (0, math.inf, "[)"): """value_weight entropy_weight saturation_penalty
+        exploration_noise target_noise target_noise_clip""",
+    (1, math.inf, "[)"): "exploration_hold",
+}
+_COUNTS = """memory_size horizon epochs minibatches batch_size updates_per_step policy_delay window
+    n_step target_period epsilon_steps"""
+
+
+def static(default: object) -> Any:
+    """A setting that fixes shapes or code. The others are leaves, which can be swept."""
+    return struct.field(pytree_node=False, default=default)
+
+
+def checked(agent: Settings, **sizes: int) -> Settings:
+    """A checked copy, with `sizes` wherever the user left one open."""
+    changes: dict = {name: size for name, size in sizes.items() if getattr(agent, name) is None}
+    for name, value in (vars(agent) | changes).items():
+        for limits, names in _RANGES.items():
+            if name in names.split():
+                require_range(name, value, *limits)
+        if name in _COUNTS.split():
+            require_count(name, value, 0 if name == "memory_size" else 1)
+        elif name in ("actor", "critic", "network") and value is not None:
+            changes[name] = as_linen(name, value)
+    if not isinstance(hidden_sizes := vars(agent)["hidden_sizes"], tuple | list):
+        raise TypeError(f"hidden_sizes is a tuple such as (64, 64), not {hidden_sizes!r}.")
+    for size in hidden_sizes:
+        require_count("Each of hidden_sizes", size)
+    return agent.replace(hidden_sizes=tuple(hidden_sizes), **changes)
+
+
+class OffPolicy(struct.PyTreeNode):
+    """What the learners with a replay buffer share. A size left at None suits `num_envs`."""
+
+    discount: float = 0.98
+    reward_scale: float = 0.1  # brings the default reward's values to about ±10
+    batch_size: int = static(None)  # transitions per update
+    buffer_size: int = static(None)  # transitions
+    warmup_steps: int = static(None)  # transitions of random actions before the first update
+    updates_per_step: int = static(1)  # after each step of all environments
+
+    def sized(self, task: Task, window: int, **sizes: int) -> Self:
+        buffer_size, warmup_steps = max(2**18, 512 * task.num_envs), max(2**12, 32 * task.num_envs)
+        agent = checked(self, buffer_size=buffer_size, warmup_steps=warmup_steps, **sizes)
+        most = task.num_envs * (2**31 - 1)  # rows are counted in int32
+        require_count("buffer_size", agent.buffer_size, 1, most)
+        require_count("warmup_steps", agent.warmup_steps, 0, most)
+        if agent.rows(task) < window:
+            raise ValueError(
+                f"buffer_size={agent.buffer_size:,} is shorter than one window of {window} steps "
+                f"for each of {task.num_envs:,} environments. It needs {window * task.num_envs:,}."
+            )
+        return agent
+
+    def rows(self, task: Task) -> int:
+        return self.buffer_size // task.num_envs
+
+    def is_warm(self, replay: Replay, window: int) -> Array:
+        num_envs = replay.steps.reward.shape[1]
+        return replay.written >= max(-(-self.warmup_steps // num_envs), window)
