@@ -1,5 +1,6 @@
 """Deviations that an adversary picks from the Wasserstein ball, anew at every step."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -8,10 +9,11 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from jaxcombat._xla.hints import once
 from jaxcombat._xla.numerics import length
 from jaxcombat._xla.streams import Stream
 from jaxcombat.checks import require_range
-from jaxcombat.game.flight import Aircraft, Number
+from jaxcombat.game.flight import Aircraft
 from jaxcombat.parts.starts import Pair
 from jaxcombat.uncertainty.deviations import Deviations
 from jaxcombat.uncertainty.transport import worst_law
@@ -20,6 +22,8 @@ from jaxcombat.uncertainty.transport import worst_law
 REACHES = (0.0, 1.0, 3.0)
 # Its work per fight and step grows with the square of the samples.
 MAX_EXACT_SAMPLES = 256
+_FEW_SAMPLES = 48
+_STEPS_PER_SECOND = 500  # measured on one CPU core with the most samples
 
 
 class WorstCase(struct.PyTreeNode):
@@ -27,7 +31,7 @@ class WorstCase(struct.PyTreeNode):
 
     law: Deviations  # the samples, and the radius of the ball around them
     value: Any  # a pytree that maps own's observation to the return expected after it, or None
-    discount: Number
+    discount: Array | float
     exact: bool = struct.field(pytree_node=False)
 
     def choose(self, stream: Stream, worth: Callable[[Pair], Array]) -> Pair:
@@ -53,14 +57,23 @@ class WorstCase(struct.PyTreeNode):
     def _draw_worst(self, draw: Array, push: Aircraft, worth: Callable) -> Aircraft:
         samples, scale = self.law.samples, jnp.stack(self.law.scale)
         candidates = jnp.concatenate([samples + reach * jnp.stack(push) for reach in REACHES])
-        cost = jnp.linalg.norm((samples[:, None] - candidates) / scale, axis=-1)
         values = jax.vmap(worth)(Aircraft(*candidates.T))
-        cumulative = jnp.cumsum(worst_law(values, cost, self.law.weights, self.law.radius))
+        solve: Callable = _worst_chances
+        if len(samples) > _FEW_SAMPLES and jax.default_backend() == "cpu":
+            # One fight's table of costs fits in the cache, and a thousand would fill the memory.
+            solve = jax.custom_batching.sequential_vmap(solve)
+        problem = values, candidates / scale, self.law.weights, self.law.radius
+        cumulative = jnp.cumsum(solve(*jax.lax.stop_gradient(problem)))
         return Aircraft(*candidates[jnp.argmax(cumulative > draw * cumulative[-1])])
 
 
+def _worst_chances(values: Array, candidates: Array, weights: Array, radius: Array) -> Array:
+    gaps = (column[: len(weights), None] - column for column in once(candidates.T))
+    return worst_law(values, once(jnp.sqrt(sum(gap**2 for gap in gaps))), weights, radius)
+
+
 def worst_case(
-    law: Deviations, value: Any = None, exact: bool = False, discount: float = 0.98
+    law: Deviations, value: Callable | None = None, exact: bool = False, discount: float = 0.98
 ) -> WorstCase:
     """An adversary within `law`'s ball, to pass as `deviations=`.
 
@@ -79,4 +92,9 @@ def worst_case(
                 f"The exact worst case takes at most {MAX_EXACT_SAMPLES} samples, not "
                 f"{law.count:,}. Use fewer, or the gradient form."
             )
+        if law.count > _FEW_SAMPLES:
+            pace = _STEPS_PER_SECOND * (MAX_EXACT_SAMPLES / law.count) ** 2
+            cost = f"flies about {pace:,.0f} steps a second on a CPU core, with {law.count} samples"
+            advice = f"Use at most {_FEW_SAMPLES}, or the gradient form, to fly millions of steps."
+            warnings.warn(f"The exact worst case {cost}. {advice}", stacklevel=2)
     return WorstCase(law, value, discount, exact)

@@ -2,11 +2,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import spatial, stats
 
 import jaxcombat as jc
 from jaxcombat._xla.streams import Stream
 from jaxcombat.uncertainty.deviations import SCALE
+from tests.uncertainty.test_transport import lowest_mean
 
 SAMPLES = np.random.default_rng(0).normal(size=(4, 6)) * SCALE
 WEIGHTS = np.array([1, 1, 1, 3]) / 6
@@ -71,6 +72,24 @@ def test_in_a_fight_it_lowers_the_reward_plus_the_value():
         env = jc.make("straight-v0", actions="controls", reward=climb, deviations=adversary)
         state, _ = env.step(env.reset(jax.random.key(0), start)[0], jnp.array([0.0, 1.0, 0.0]))
         assert (state.own.z, state.own.speed) == pytest.approx(expected, abs=0.03)
+
+
+def test_with_many_samples_it_says_its_cost_and_draws_from_the_linear_programmes_law():
+    samples = np.random.default_rng(1).normal(size=(49, 6)) * SCALE
+    with pytest.warns(UserWarning, match="steps a second on a CPU core, with 49 samples"):
+        adversary = jc.worst_case(jc.Deviations.from_samples(samples, radius=1.0), exact=True)
+
+    def curved(pair):
+        return -jnp.exp(pair[0].z / 4)
+
+    def height(key):
+        return adversary.choose(Stream.of(key), curved)[0].z
+
+    heights = jax.jit(jax.vmap(height))(jax.random.split(jax.random.key(0), 8000))
+    candidates = np.concatenate([samples + np.eye(6)[2] * up for up in (0, 2, 6)])
+    cost = spatial.distance.cdist(samples / SCALE, candidates / SCALE)
+    optimum = lowest_mean(-np.exp(candidates[:, 2] / 4), cost, np.full(49, 1 / 49), 1.0)
+    assert -np.exp(heights / 4).mean() == pytest.approx(optimum, rel=0.04)
 
 
 def test_bad_adversaries_are_refused():

@@ -36,7 +36,7 @@ def test_the_worst_law_is_the_linear_programmes_and_lies_in_the_ball(radius, x64
         assert distance <= radius + tolerance
 
 
-@pytest.mark.parametrize("sizes", [(30, 30), (20, 31)])
+@pytest.mark.parametrize("sizes", [(30, 30), (20, 31), (5, 5000), (1, 9)])
 def test_the_distance_along_one_axis_is_the_closed_form(sizes):
     first, second = (
         np.random.default_rng(size + i).normal(i, 1, size) for i, size in enumerate(sizes)
@@ -44,6 +44,12 @@ def test_the_distance_along_one_axis_is_the_closed_form(sizes):
     sets = (np.outer(speeds, [0, 0, 0, 1, 0, 0]) for speeds in (first, second))
     expected = stats.wasserstein_distance(first, second) / SCALE.speed
     assert jc.wasserstein(*sets) == pytest.approx(expected)
+
+
+def test_unequal_sets_are_as_far_as_scipy_finds_them():
+    first, second = np.split(np.random.default_rng(0).normal(size=(40, 6)), [17])
+    expected = stats.wasserstein_distance_nd(first, second)
+    assert jc.wasserstein(first * SCALE, second * SCALE) == pytest.approx(expected)
 
 
 def test_a_shifted_set_is_as_far_as_its_shift_in_scales():
