@@ -1,4 +1,7 @@
+import shutil
+
 import pytest
+from tensorboard.backend.event_processing import plugin_event_accumulator
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from jaxcombat.adapters import TensorBoard
@@ -30,6 +33,32 @@ def test_members_get_a_folder_each_and_gaps_stay_gaps(tmp_path):
         "return": [(2**33, 1.5)],
     }
     assert read(tmp_path / "new/member_1") == {"return": [(10, -2.0)]}
+
+
+@pytest.mark.parametrize("seed", [0, [0, 1]])
+def test_after_a_kill_each_step_is_read_once(tmp_path, seed):
+    """A kill leaves a checkpoint that is behind the log, whose last record may be torn."""
+    logs, lost = tmp_path / "logs", tmp_path / "lost"
+    train(seed=seed, steps=320, out=tmp_path / "run", callback=TensorBoard(logs))
+    shutil.copytree(tmp_path / "run", lost)
+    train(seed=seed, steps=800, out=lost, callback=TensorBoard(logs))
+    torn = max(logs.rglob("events.*"))
+    torn.write_bytes(torn.read_bytes()[:-5])
+    result = train(seed=seed, out=tmp_path / "run", callback=TensorBoard(logs))
+    runs = {"": result} if seed == 0 else {f"member_{i}": run for i, run in enumerate(result)}
+    for name, run in runs.items():
+        expected = [(row["steps"], row["updates"]) for row in run.metrics]
+        assert read(logs / name)["updates"] == expected
+        served = plugin_event_accumulator.EventAccumulator(str(logs / name), {"tensors": 0})
+        steps = [event.step for event in served.Reload().Tensors("updates")]
+        assert steps == list(range(160, 961, 160))
+
+
+def test_a_callback_that_is_used_again_replaces_the_steps_that_it_repeats(tmp_path):
+    log = TensorBoard(tmp_path)
+    for value, steps in enumerate([1, 2, 3, 2, 3, 3]):
+        log({"steps": steps, "return": value})
+    assert read(tmp_path) == {"return": [(1, 0), (2, 3), (3, 5)]}
 
 
 def test_a_second_callback_adds_to_the_first(tmp_path):
