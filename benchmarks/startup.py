@@ -7,7 +7,7 @@ from functools import partial
 import tyro
 
 from benchmarks.common import in_new_process, publish, seconds
-from jaxcombat.training.presets import AGENTS
+from jaxcombat.training.plan import AGENTS
 
 _PICTURE = """
 import io, jax, jaxcombat as jc

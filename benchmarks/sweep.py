@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 
 import jaxcombat as jc
 from benchmarks.common import first_and_steady, print_table, publish
-from jaxcombat.training.presets import num_envs
+from jaxcombat.training.plan import default_num_envs
 
 KEY, STEPS = jax.random.key(7), 150
 SMALL, LARGE = 37, 5000
@@ -98,7 +98,7 @@ def training(_):
 
 def seeds(_):
     """One seed and sixteen, with the default number of fights."""
-    count = num_envs(jax.default_backend())
+    count = default_num_envs()
     for learner in ("td3-lstm", "ppo"):
         yield f"train {learner}, 1 seed", count, *_trained(learner, count, 320)
         yield f"train {learner}, 16 seeds", count, *_trained(learner, count, 320, range(16))

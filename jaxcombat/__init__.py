@@ -5,11 +5,11 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from jaxcombat import agents, pilots, rewards
-from jaxcombat.arena.evaluation import evaluate
-from jaxcombat.arena.report import Report
+from jaxcombat.arena.evaluation import Report, evaluate
 from jaxcombat.arena.tournament import Tournament, tournament
 from jaxcombat.ekf import ekf
 from jaxcombat.env.env import Env, make
+from jaxcombat.env.flight_log import deviations_from_log
 from jaxcombat.env.match import State, TimeStep
 from jaxcombat.env.records import Episode, Fights
 from jaxcombat.env.rollout import rollout
@@ -21,11 +21,9 @@ from jaxcombat.parts import observations, starts
 from jaxcombat.parts.actions import Manoeuvre
 from jaxcombat.pilots import Policy
 from jaxcombat.training.api import load, pretrained, train
-from jaxcombat.training.run import Run, TrainingDiverged
-from jaxcombat.training.runs import Runs
+from jaxcombat.training.run import Run, Runs, TrainingDiverged
 from jaxcombat.uncertainty.adversary import worst_case
 from jaxcombat.uncertainty.deviations import Deviations
-from jaxcombat.uncertainty.flight_log import deviations_from_log
 from jaxcombat.uncertainty.sensor import Sensor
 from jaxcombat.uncertainty.transport import wasserstein
 from jaxcombat.version import VERSION

@@ -17,8 +17,8 @@ from jaxcombat.checks import name_of, require_known, require_seed
 from jaxcombat.store.folder import SETTINGS, BatchFolder, Folder
 from jaxcombat.store.plan import Schedule
 from jaxcombat.training.api import SHIPPED, shipped_run
-from jaxcombat.training.presets import AGENTS
-from jaxcombat.training.runs import Scores
+from jaxcombat.training.plan import AGENTS
+from jaxcombat.training.run import Scores
 
 BUILT_IN = "built-in:"  # before a name that a run's folder has too
 INTERRUPTED = 130  # the shells' exit status for Ctrl-C

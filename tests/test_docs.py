@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import jaxcombat as jc
-from jaxcombat.training.presets import learner_from
+from jaxcombat.training.plan import learner_from
 from tests.training.helpers import TINY
 
 ROOT = Path(__file__).parent.parent

@@ -16,10 +16,8 @@ from jaxcombat.pilots import Policy
 from jaxcombat.store import storage
 from jaxcombat.store.folder import BatchFolder, Folder, Place
 from jaxcombat.training.driver import Callback, History, Options
-from jaxcombat.training.plan import make_plan
-from jaxcombat.training.run import Run, train_one
-from jaxcombat.training.runs import Runs, train_all
-from jaxcombat.training.sweep import make_plans, swept
+from jaxcombat.training.plan import make_plan, make_plans, swept
+from jaxcombat.training.run import Run, Runs, train_all, train_one
 
 Many = Sequence | np.ndarray | Array
 OneValue = float | str | tuple | Callable | None  # sizes and optax optimisers are tuples

@@ -1,14 +1,19 @@
-"""From the arguments of `train` to a complete, checked plan."""
+"""From the arguments of `train` to a complete, checked plan for each member."""
 
 import dataclasses
+import functools
 import warnings
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
+from jaxcombat.agents import DQN, PPO, TD3, Agent
 from jaxcombat.agents.protocol import Agent
 from jaxcombat.checks import (
+    look_up,
+    name_of,
     require_count,
     require_known,
     require_range,
@@ -16,8 +21,74 @@ from jaxcombat.checks import (
     require_seed,
 )
 from jaxcombat.env.env import Env, require_env
+from jaxcombat.env.labels import differences
 from jaxcombat.store.plan import Plan, Schedule, task_of
-from jaxcombat.training import presets
+
+AGENTS: dict[str, Agent] = {
+    "td3-lstm": TD3(),
+    "td3": TD3(memory_size=0),
+    "dqn": DQN(),
+    "dqn-ekf": DQN(update_rule="ekf"),
+    "ppo": PPO(),
+}
+
+# Named groups of settings, by the learner's class.
+PRESETS: dict[type, dict[str, dict]] = {
+    DQN: {
+        "paper": {
+            # Table 1 of the DQN-EKF paper, and its 6,000 episodes at their longest.
+            "buffer_size": 20_000,
+            "discount": 0.9,
+            "batch_size": 64,
+            "learning_rate": 0.008,
+            "epsilon_start": 0.95,
+            "epsilon_end": 0.01,
+            "steps": 6000 * 250,
+            # Its method: one fight, plain DQN and a full covariance.
+            "num_envs": 1,
+            "reward_scale": 1.0,
+            "n_step": 1,
+            "double_q": False,
+            "exploration_hold": 1.0,
+            "target_rate": 1.0,
+            "covariance": "full",
+            # Ours, since it gives none.
+            "hidden_sizes": (16, 16),
+            "target_period": 100,
+            "warmup_steps": 500,
+            "epsilon_steps": 600 * 250,
+            "observation_noise": 3.0,
+            "forgetting": 0.01,
+            "log_every": 5000,
+            "evaluate_every": 25_000,
+        }
+    },
+}
+
+# Iterations by the learner's class and the opponent. The key None serves any other.
+_ITERATIONS: dict[type, dict[str | None, int]] = {
+    TD3: {"straight": 12_000, "circle": 12_000, "genetic": 128_000, None: 30_000},
+    DQN: {None: 20_000},
+    PPO: {"straight": 12_000, "circle": 12_000, "genetic": 200_000, None: 30_000},
+}
+_CURRICULUM_ITERATIONS = 16_000
+
+
+def learner_from(agent: str | Agent) -> Agent:
+    return look_up("learner", agent, AGENTS) if isinstance(agent, str) else agent
+
+
+def default_num_envs() -> int:
+    return 256 if jax.default_backend() == "cpu" else 4096
+
+
+def _iterations(agent: Agent, env: Env) -> tuple[int, int]:
+    """Iterations in all, and how many of them are the curriculum."""
+    table = _ITERATIONS.get(type(agent), {None: 10_000})
+    opponent = name_of(env.opponent)
+    needs_curriculum = opponent == "genetic" and opponent in table
+    return table.get(opponent, table[None]), _CURRICULUM_ITERATIONS if needs_curriculum else 0
+
 
 Value = TypeVar("Value")
 
@@ -27,14 +98,15 @@ SCHEDULE_SETTINGS = tuple(field.name for field in dataclasses.fields(Schedule))
 def make_plan(learner: str | Agent, env: Env, seed: int, settings: dict) -> Plan:
     require_env(env)
     require_seed(seed)
-    agent = presets.learner_from(learner)
+    agent = learner_from(learner)
     _require_protocol(agent)
     fields: tuple = dataclasses.fields(agent) if dataclasses.is_dataclass(agent) else ()
     own_names = [field.name for field in fields if field.name not in SCHEDULE_SETTINGS]
     for name in settings:
         require_known("setting", name, [*own_names, *SCHEDULE_SETTINGS, "preset", "hook", "seed"])
     if "preset" in settings:
-        settings = presets.named(agent, settings["preset"]) | settings
+        presets: dict[str, dict] = {"default": {}} | PRESETS.get(type(agent), {})
+        settings = look_up("preset", settings["preset"], presets) | settings
 
     if changes := {name: settings[name] for name in own_names if name in settings}:
         agent = changed(agent, changes)
@@ -51,16 +123,16 @@ def _require_protocol(agent: object) -> None:
         name for name in ("init", "act", "update", "policy") if not hasattr(agent, name)
     ]:
         raise TypeError(
-            f"An agent is one of {list(presets.AGENTS)} or has init, act, update and policy. "
+            f"An agent is one of {list(AGENTS)} or has init, act, update and policy. "
             f"This {type(agent).__name__} lacks {', '.join(missing)}."
         )
 
 
 def _schedule(agent: Agent, env: Env, settings: dict) -> Schedule:
-    default_envs = presets.num_envs(jax.default_backend())
+    default_envs = default_num_envs()
     num_envs = _as_type("num_envs", settings.get("num_envs", default_envs), int)
     require_count("num_envs", num_envs)
-    iterations, curriculum = presets.iterations(agent, env)
+    iterations, curriculum = _iterations(agent, env)
     defaults = Schedule(
         steps=iterations * num_envs,
         num_envs=num_envs,
@@ -110,3 +182,108 @@ def _as_type(name: str, value: Any, kind: object) -> Any:
     if kind is int and isinstance(value, float | np.number) and float(value).is_integer():
         return int(value)
     return value
+
+
+MAX_MEMBERS = 4096
+_OF_DEFAULT_OPTIMISER = ("learning_rate", "max_gradient_norm")
+
+
+def _is_many(value: object) -> bool:
+    # By exact type, since an optax optimiser is a named tuple.
+    return type(value) in (list, tuple, range) or getattr(value, "ndim", 0) > 0
+
+
+def swept(agent: str | Agent, env: object, seed: object, settings: dict) -> dict:
+    """The arguments that hold several values. A setting such as `hidden_sizes` is just one."""
+    agent = learner_from(agent)
+    numbers = {k: v for k, v in settings.items() if not _is_many(getattr(agent, k, None))}
+    return {k: v for k, v in ({"seed": seed, "env": env} | numbers).items() if _is_many(v)}
+
+
+def make_plans(
+    agent: str | Agent, env: object, seed: object, settings: dict
+) -> tuple[list[Plan], list[str]]:
+    """The members' plans, and labels that are equal where only the seed differs."""
+    if isinstance(seed, jax.Array) and (seed.dtype, seed.shape) == (np.uint32, (2,)):
+        raise TypeError("seed is a whole number or a list of them, not a JAX key.")
+    given: dict = {"seed": seed, "env": env} | settings
+    values, places = _broadcast(swept(agent, env, seed, settings))
+    names = [name for name in values if name != "seed"]
+
+    @functools.cache
+    def plan_at(place: tuple[int, ...]) -> Plan:
+        chosen = given | {name: values[name][i] for name, i in zip(names, place, strict=True)}
+        own = {name: chosen[name] for name in settings}
+        return make_plan(agent, chosen["env"], 0, own)
+
+    def plan_of(member: dict[str, int]) -> Plan:
+        own_seed = values["seed"][member["seed"]] if "seed" in values else seed
+        require_seed(own_seed)
+        plan = plan_at(tuple(member[name] for name in names))
+        return dataclasses.replace(plan, seed=int(own_seed))  # type: ignore[arg-type]
+
+    def label_of(member: dict[str, int]) -> str:
+        words = [f"{name}={values[name][member[name]]!r}" for name in names if name != "env"]
+        return ", ".join(changes[member.get("env", 0)] + words) or plans[0].learner
+
+    plans = [plan_of(member) for member in places]
+    _require_alike(plans, names)
+    changes = differences(values.get("env", [env]))
+    return plans, [label_of(member) for member in places]
+
+
+def _broadcast(arrays: dict) -> tuple[dict[str, list], list[dict[str, int]]]:
+    """Each argument's values as a flat list, and each member's place in those lists."""
+    grids = {name: _as_grid(array) for name, array in arrays.items()}
+    shapes = {name: grid.shape for name, grid in grids.items()}
+    try:
+        count = int(np.prod(np.broadcast_shapes(*shapes.values())))
+    except ValueError:
+        raise ValueError(
+            f"Arrays of seeds and settings are paired as NumPy broadcasts them, and {shapes} do "
+            "not fit. For every combination, give one of them as a column: [[0.001], [0.003]]."
+        ) from None
+    if not 1 <= count <= MAX_MEMBERS:
+        raise ValueError(f"A batch has 1 to {MAX_MEMBERS:,} members, but {shapes} give {count:,}.")
+    places = np.broadcast(*(np.arange(grid.size).reshape(grid.shape) for grid in grids.values()))
+    members = [dict(zip(grids, map(int, place), strict=True)) for place in places]
+    return {name: grid.ravel().tolist() for name, grid in grids.items()}, members
+
+
+def _as_grid(array: Iterable) -> np.ndarray:
+    if isinstance(array, range):
+        array = array[: MAX_MEMBERS + 1]  # enough to be refused
+    if hasattr(array, "dtype"):
+        array = np.asarray(array)
+        # Through text, so that float32's 0.001 is the 0.001 of a run by itself.
+        array = array.astype(str).astype(float) if array.dtype.kind == "f" else array
+    grid = np.array(array, object)
+    return np.vectorize(lambda v: v.item() if hasattr(v, "item") else v, [object])(grid)
+
+
+def _require_alike(plans: list[Plan], names: list[str]) -> None:
+    """One program serves all members, so they may differ only in the values of its inputs."""
+
+    def form(part: object) -> tuple:
+        leaves, structure = jax.tree.flatten(part)
+        return structure, [np.shape(leaf) for leaf in leaves]
+
+    first = plans[0]
+    if any(form(plan.env) != form(first.env) for plan in plans):
+        raise ValueError(
+            "The environments of a batch may differ only in numbers, as `env.replace(range=900)` "
+            "or a reward's weights do. Write those as floats, 1.0 and not 1. Train other "
+            "environments in calls of their own."
+        )
+    paths = jax.tree.leaves_with_path(first.agent)
+    leaves = {getattr(path[0], "name", None) for path, _ in paths if path}
+    for name in names:
+        if name in _OF_DEFAULT_OPTIMISER and getattr(first.agent, "optimizer", None):
+            raise ValueError(f"{name} has no effect beside your own optimizer, so cannot be swept.")
+        if name != "env" and (name in SCHEDULE_SETTINGS or name not in leaves):
+            own = dataclasses.is_dataclass(first.agent) and not leaves
+            hint = " Make your agent a flax.struct.PyTreeNode to sweep its numbers." * own
+            raise ValueError(
+                f"{name} is part of the compiled program, so it must be one value for all members "
+                f"of a batch.{hint}"
+            )

@@ -12,7 +12,7 @@ from jax import Array
 from jaxcombat._xla.numerics import select
 from jaxcombat.agents.learning import write_row
 from jaxcombat.agents.protocol import Agent
-from jaxcombat.arena.ratings import lead, score
+from jaxcombat.arena.statistics import lead, score
 from jaxcombat.checks import name_of
 from jaxcombat.env.env import Env
 from jaxcombat.game.rules import ENDINGS, Outcome

@@ -12,8 +12,8 @@ from jaxcombat._xla.hints import as_one_kernel, map_candidates, once, operations
 from jaxcombat._xla.programs import program
 from jaxcombat._xla.streams import quick
 from jaxcombat.arena import evaluation
+from jaxcombat.training.batches import Programs
 from jaxcombat.training.plan import make_plan
-from jaxcombat.training.programs import Programs
 
 ODD_FLOATS = [0.0, -0.0, 1.5, np.inf, -np.inf, np.nan, 1e-40]
 

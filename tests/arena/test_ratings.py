@@ -3,7 +3,7 @@ import pytest
 from scipy import optimize, stats
 
 import jaxcombat as jc
-from jaxcombat.arena.ratings import fit, rate, score
+from jaxcombat.arena.statistics import fit, rate, score
 
 STRENGTHS = np.array([1100.0, 700.0, 1300.0, 950.0, 1000.0, 880.0])
 STRENGTHS += 1000 - STRENGTHS.mean()

@@ -14,8 +14,8 @@ from flax import struct
 
 import jaxcombat as jc
 from jaxcombat.store.folder import Folder
-from jaxcombat.training.programs import Programs
-from jaxcombat.training.sweep import make_plans, swept
+from jaxcombat.training.batches import Programs
+from jaxcombat.training.plan import make_plans, swept
 from tests.training.helpers import assert_close, assert_identical, contents, short, timeless, train
 
 SEEDS, RATES = [0, 1, 2], [1e-3, 1e-3, 5e-3]

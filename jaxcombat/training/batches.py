@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -9,19 +10,121 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.stages import Traced
 from jax.tree_util import Partial
 
 from jaxcombat._xla.programs import jit, program
 from jaxcombat.agents.protocol import Agent
+from jaxcombat.checks import require_count
 from jaxcombat.env.env import Env
 from jaxcombat.store.describe import encode, user_code
 from jaxcombat.store.plan import Hook, Plan
-from jaxcombat.training import loop, sharding
+from jaxcombat.training import loop
 from jaxcombat.training.hooks import staged
 from jaxcombat.training.loop import Tally, TrainState
 
 Tree = TypeVar("Tree")
+
+
+def _grid(devices: int, members: int) -> tuple[int, int]:
+    """Devices across members and across fights. Members come first, as they never communicate."""
+    across_members = math.gcd(devices, members)
+    return across_members, devices // across_members
+
+
+def _choose_devices(wanted: int | None, members: int, num_envs: int) -> list[jax.Device]:
+    """The first `wanted` devices, or else as many as can get equal shares."""
+
+    def fits(count: int) -> bool:
+        return num_envs % _grid(count, members)[1] == 0
+
+    present = jax.devices()
+    if wanted is not None:
+        require_count("devices", wanted, 1, len(present))
+    if jax.process_count() > 1:
+        if wanted not in (None, len(present)):
+            raise ValueError(f"Several processes train on all of their {len(present)} devices.")
+        wanted = len(present)
+    count = wanted or max(filter(fits, range(1, len(present) + 1)))
+    if not fits(count):
+        raise ValueError(
+            f"{count} devices cannot share num_envs={num_envs:,} evenly. "
+            f"Make it a multiple of {_grid(count, members)[1]}."
+        )
+    return present[:count]
+
+
+def _shardings(
+    devices: list[jax.Device], plan: Plan, state: TrainState, members: int, stacked: Sequence[bool]
+) -> tuple[NamedSharding, ...]:
+    """For each leaf of the state. `stacked` says which have an axis of members, if any do."""
+    mesh = Mesh(np.reshape(devices, _grid(len(devices), members)), ("members", "fights"))
+    num_envs = plan.schedule.num_envs
+
+    def double_first(leaf: Array) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((2 * num_envs, *leaf.shape[1:]), leaf.dtype)
+
+    # A learner does not say which of its axes count fights. They are those that double with them.
+    task = plan.task._replace(num_envs=2 * num_envs)
+    doubled = state.replace(
+        agent=jax.eval_shape(lambda: plan.agent.init(jax.random.key(0), task)),
+        **jax.tree.map(double_first, {k: getattr(state, k) for k in ("fights", "obs", "returns")}),
+    )
+
+    def of_leaf(leaf: Array, larger: Array, is_stacked: bool) -> NamedSharding:
+        sizes = list(zip(leaf.shape, larger.shape, strict=True))
+        counts_fights = (num_envs, 2 * num_envs)
+        axes = [None] * sizes.index(counts_fights) + ["fights"] if counts_fights in sizes else []
+        return NamedSharding(mesh, PartitionSpec(*["members"] * is_stacked, *axes))
+
+    leaves = jax.tree.leaves(state)
+    return tuple(map(of_leaf, leaves, jax.tree.leaves(doubled), stacked or [False] * len(leaves)))
+
+
+def _constrain(tree: Tree, shardings: tuple) -> Tree:
+    """Inside a program."""
+    if not shardings:
+        return tree
+    return jax.lax.with_sharding_constraint(tree, shaped_like(tree, shardings))
+
+
+def _place(tree: Tree, shardings: tuple) -> Tree:
+    """Spread a pytree of which every process holds the whole."""
+    if not shardings:
+        return detached(tree)
+
+    def spread(leaf: Array, where: NamedSharding) -> Array:
+        if where.is_fully_addressable:
+            return jax.device_put(leaf, where)
+        return jax.make_array_from_callback(leaf.shape, where, leaf.__getitem__)
+
+    return jax.tree.map(spread, tree, shaped_like(tree, shardings))
+
+
+def shaped_like(tree: Tree, leaves: Iterable) -> Tree:
+    return jax.tree.unflatten(jax.tree.structure(tree), leaves)
+
+
+def _local(tree: Tree) -> Tree:
+    """The whole of a pytree, within this process's reach. All processes must call it together."""
+    first = jax.tree.leaves(tree)[0]
+    if first.is_fully_addressable:
+        return tree
+    everywhere = NamedSharding(first.sharding.mesh, PartitionSpec())
+    gathered = jax.jit(_identity, out_shardings=everywhere)(tree)
+    return jax.tree.map(lambda leaf: leaf.addressable_data(0), gathered)
+
+
+def _identity(tree: Tree) -> Tree:
+    return tree
+
+
+def detached(tree: Tree) -> Tree:
+    """Tied to no device, so that it can go to any."""
+    return tree if jax.device_count() == 1 else jax.device_put(jax.device_get(tree))
+
+
 Flags = tuple[bool, ...]  # for each leaf of a pytree, whether it has a first axis of members
 Code = Callable[[], tuple[Agent, Hook | None]]  # a pytree that gives the agent and the hook
 
@@ -51,11 +154,9 @@ class Programs:
         self.shapes = program(_init, alone, layout=layout).trace(alone).out_info  # one member's
         if self.count > 1:
             layout = layout._replace(inputs=flags, state=_varying(self._inputs, flags, layout))
-        self.devices = sharding.choose(devices, self.count, layout.num_envs)
+        self.devices = _choose_devices(devices, self.count, layout.num_envs)
         if len(self.devices) > 1:
-            shardings = sharding.of_state(
-                self.devices, first, self.shapes, self.count, layout.state
-            )
+            shardings = _shardings(self.devices, first, self.shapes, self.count, layout.state)
             layout = layout._replace(shardings=shardings)
         self._layout, self._init = layout, program(_init, self._inputs, layout=layout)
         self._example = self._inputs.code, self._init.trace(self._inputs).out_info, np.int32(0)
@@ -82,7 +183,7 @@ class Programs:
         inputs = self._inputs.code, self._whole if is_kept else self._join(states)
         arguments = *inputs, np.int32(iterations)
         whole, tally = program(_chunk, *arguments, layout=self._layout)(*arguments)
-        tally = jax.device_get(sharding.local(tally))
+        tally = jax.device_get(_local(tally))
         return {
             member: (
                 state,
@@ -96,10 +197,10 @@ class Programs:
         if self.count > 1:  # a member that sits out is played by another, whose result is dropped
             members = [states.get(member, whole) for member in range(self.count)]
             whole = _stack(members, flags=self._layout.state)
-        return sharding.place(whole, self._layout.shardings)
+        return _place(whole, self._layout.shardings)
 
     def _hand_out(self, whole: TrainState, members: Iterable[int]) -> dict[int, TrainState]:
-        here, flags = sharding.local(whole), self._layout.state
+        here, flags = _local(whole), self._layout.state
         self._handed = {m: _take(here, m, flags=flags) if flags else here for m in members}
         self._whole = whole
         return dict(self._handed)
@@ -107,11 +208,11 @@ class Programs:
 
 def _init(inputs: Inputs, layout: Layout) -> TrainState:
     if not layout.inputs:
-        return sharding.constrain(_init_member(inputs, layout), layout.shardings)
+        return _constrain(_init_member(inputs, layout), layout.shardings)
     init = functools.partial(_init_member, layout=layout)
     state = jax.vmap(init, (_axes(layout.inputs, inputs),))(inputs)
     state = _map(lambda varies, leaf: leaf if varies else leaf[0], layout.state, state)
-    return sharding.constrain(state, layout.shardings)
+    return _constrain(state, layout.shardings)
 
 
 def _init_member(inputs: Inputs, layout: Layout) -> TrainState:
@@ -129,12 +230,12 @@ def _chunk(
         axes = _axes(layout.state, state)
         chunk = jax.vmap(chunk, (_axes(layout.inputs, code), axes), (axes, 0))
     state, tally = chunk(code, state)
-    return sharding.constrain(state, layout.shardings), tally
+    return _constrain(state, layout.shardings), tally
 
 
 def _map(function: Callable, flags: Flags, *trees: Tree) -> Tree:
     """`function(flag, *leaves)` over pytrees of one structure. Flags left over are ignored."""
-    return sharding.shaped_like(trees[0], map(function, flags, *map(jax.tree.leaves, trees)))
+    return shaped_like(trees[0], map(function, flags, *map(jax.tree.leaves, trees)))
 
 
 def _axes(flags: Flags, tree: Tree) -> Tree:
