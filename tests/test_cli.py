@@ -1,9 +1,13 @@
 import json
+import subprocess
+import sys
 
 import pytest
 from matplotlib.image import imread
 
+import jaxcombat as jc
 from jaxcombat.cli import main
+from tests.training.helpers import train
 
 SMALL = "--steps 3.2e2 --num-envs 8 --hidden-sizes 8 --buffer-size 256 --evaluation-episodes 1024"
 
@@ -68,3 +72,34 @@ def test_errors_are_one_line_and_leave_nothing(command, message, tmp_path, monke
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert not list(tmp_path.iterdir())
+
+
+def test_a_name_that_means_two_things_is_refused_with_both_spellings(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    train(steps=160, out="expert").save("ace")
+    for command, name in (("tournament expert straight", "expert"), ("evaluate ace", "ace")):
+        assert main(command.split()) == 1
+        assert f"built-in:{name} for the one, or ./{name} for" in capsys.readouterr().err
+    assert main("tournament built-in:expert ./expert --episodes 32 --json".split()) == 0
+    ratings = json.loads(capsys.readouterr().out)["ratings"]
+    assert ratings["built-in:expert"] > ratings["./expert"] + 200
+
+
+# Ctrl-C arrives as the loop's compilation begins, and that compilation would never end.
+_INTERRUPTED = """
+import os, signal, threading, jax
+from jaxcombat.cli import launch
+def endless(*_):
+    os.kill(os.getpid(), signal.SIGINT)
+    threading.Event().wait()
+jax.stages.Lowered.compile = endless
+launch()
+"""
+
+
+def test_ctrl_c_while_a_resume_compiles_exits_with_130_and_does_not_wait(tmp_path):
+    arguments = ["train", "td3", "circle-v0", "--out", str(tmp_path), *SMALL.split()]
+    assert main(arguments) == 0
+    command = [sys.executable, "-c", _INTERRUPTED, *arguments, "--steps", "640"]
+    assert subprocess.run(command, timeout=120).returncode == 130
+    assert jc.load(tmp_path).steps == 320

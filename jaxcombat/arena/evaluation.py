@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcombat._xla.blocks import compile_blocks, in_blocks, split
+from jaxcombat._xla.blocks import Keys, compile_blocks, in_blocks, split
 from jaxcombat._xla.numerics import LongSum, select
 from jaxcombat.checks import require_count, require_seed
 from jaxcombat.env.env import Env, require_env
@@ -102,7 +102,7 @@ def evaluate(pilot: PilotLike, env: Env, episodes: int = 1024, seed: int = 1) ->
     return fly_episodes(env, as_own_pilot(pilot, env), split(jax.random.key(seed), episodes))
 
 
-def fly_episodes(env: Env, pilot: Pilot, keys: Array) -> Report:
+def fly_episodes(env: Env, pilot: Pilot, keys: Keys) -> Report:
     return Report(*jax.device_get(in_blocks(_episodes, (env, pilot), keys)))
 
 

@@ -5,7 +5,8 @@ import functools
 import jax
 import numpy as np
 
-from jaxcombat.env.env import Env
+from jaxcombat._xla.programs import jit
+from jaxcombat.env.env import Env, require_env
 from jaxcombat.game.flight import Aircraft, Airframe, Attitude, Controls, Physics, integrate, settle
 from jaxcombat.uncertainty.deviations import SCALE
 from jaxcombat.uncertainty.tables import as_table, refuse_cells
@@ -22,11 +23,14 @@ def deviations_from_log(log: object, env: Env) -> np.ndarray:
 
     The log's columns are time, `Aircraft`'s fields, and the `Controls` held from that row on.
     """
+    require_env(env)
     table = as_table(_WHAT, log, FIELDS)
     if len(table) < 2:
         raise ValueError(f"A log needs at least two rows, but has {len(table)}.")
     if not isinstance(env.own_airframe, Airframe):
         raise ValueError("A log is of one aircraft. Pass an env whose own_airframe is not random.")
+    if env.own_flight is not None:
+        raise ValueError("Log the loads that your flight returned, and pass an env without it.")
     time_step = float(env.physics.time_step)
     _require_flyable(table, env.own_airframe, time_step)
     time, states, controls = table[:, 0], table[:, 1:7], table[:, 7:]
@@ -95,7 +99,7 @@ def _require_plausible(deviations: np.ndarray, changes: np.ndarray, time_step: f
     refuse_cells(_WHAT, deviations, Aircraft._fields, bad, problem)
 
 
-@jax.jit
+@jit
 @functools.partial(jax.vmap, in_axes=(0, 0, 0, None, None))
 def _predict(
     start: Aircraft, held: Controls, duration: np.ndarray, physics: Physics, airframe: Airframe

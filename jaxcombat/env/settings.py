@@ -1,7 +1,6 @@
 """The settings that `make` and `env.replace` take, and their valid ranges."""
 
 import dataclasses
-import math
 from collections.abc import Callable, Mapping
 from typing import TypedDict, TypeVar
 
@@ -12,17 +11,20 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxcombat._xla.programs import is_traced
-from jaxcombat.checks import look_up, require_count, require_known, require_range, require_scalar
+from jaxcombat.checks import look_up, require_known
 from jaxcombat.env import parts
+from jaxcombat.env.limits import checked
 from jaxcombat.env.match import Match
 from jaxcombat.env.scenarios import SCENARIOS
 from jaxcombat.game.fight import Fight
-from jaxcombat.game.flight import INTEGRATORS, Airframe, Pair, Physics, RandomAirframe
+from jaxcombat.game.flight import Airframe, Pair, Physics, RandomAirframe
+from jaxcombat.game.memory import BOUNDS, FLIGHT, RULE
 from jaxcombat.game.rules import RULES, QuarterSeconds, Rule
 from jaxcombat.parts import protocols
 from jaxcombat.parts.actions import ACTION_SPACES
 from jaxcombat.parts.observations import ARENA, Observation
 from jaxcombat.parts.rewards import advantage
+from jaxcombat.parts.tracing import traced
 from jaxcombat.uncertainty.adversary import WorstCase
 from jaxcombat.uncertainty.sensor import Sensor
 
@@ -63,10 +65,19 @@ class Settings(TypedDict, total=False):
     max_nz: ArrayLike
 
 
-MAX_EPISODE_STEPS = 2**26  # so that every step of an episode has draws of its own
-_COUNTS = ("lock_steps", "episode_steps")
 FLIGHTS = ("own_flight", "opponent_flight")
 _AIRFRAMES = ("own_airframe", "opponent_airframe")
+# In this order, since an adversary's value takes the observation, which may follow the reward.
+_PARTS: dict[str, Callable[[object, Match], object]] = {
+    **dict.fromkeys(FLIGHTS, lambda flight, env: traced(FLIGHT, flight, env.dtype)),
+    "bounds": lambda bounds, env: traced(BOUNDS, bounds, env.dtype),
+    "start": parts.as_start,
+    "opponent": parts.as_pilot,
+    "reward": parts.as_reward,
+    "observation": parts.as_observation,
+    "sensor": parts.as_sensor,
+    "deviations": parts.as_deviations,
+}
 
 
 def configure(env: AnyMatch, settings: Mapping) -> AnyMatch:
@@ -82,17 +93,13 @@ def configure(env: AnyMatch, settings: Mapping) -> AnyMatch:
     }
     rule, old = _rule(env, settings, physics), env
     env = dataclasses.replace(env, actions=actions, physics=physics, rule=rule, **airframes)
-    for name, check in parts.CHECKS.items():
+    for name, make in _PARTS.items():
         if name in settings:
-            checked: dict = {name: check(settings[name], env)}
-            env = dataclasses.replace(env, **checked)
-            if name == "reward" and _has_usual_observation(old):
+            changed: dict = {name: make(settings[name], env)}
+            env = dataclasses.replace(env, **changed)
+            if name == "reward" and _usual_observation(old) == old.observation:
                 env = dataclasses.replace(env, observation=_usual_observation(env))
     return env
-
-
-def _has_usual_observation(env: Match) -> bool:
-    return env.observation.function is None and env.observation == _usual_observation(env)
 
 
 def _usual_observation(env: Match) -> Observation:
@@ -111,15 +118,12 @@ def _group(kind: type[Group], name: str, old: Group, settings: Mapping, env: Mat
     if not isinstance(group, kind):
         raise TypeError(f"{name} must be a jaxcombat.{kind.__name__}, not {group!r}.")
     if type(group) is not kind:
+        part = "rule= a function or an object with init and judge" if kind is Rule else "flight="
         raise TypeError(
             f"{type(group).__name__} is a subclass of {kind.__name__}, which holds only numbers. "
-            f"For code of your own, pass {_INSTEAD[kind]} to jaxcombat.make."
+            f"For code of your own, pass {part} to jaxcombat.make."
         )
-    for field, value in ((vars(group) if name in settings else {}) | fields).items():
-        require_scalar(field, value)
-    group = dataclasses.replace(group, **fields)
-    _CHECKS[kind](group)
-    return parts.as_arrays(group, env.dtype, _COUNTS)
+    return checked(dataclasses.replace(group, **fields), env.dtype)
 
 
 def _airframe(name: str, old: Airframe, settings: Mapping, env: Match) -> Airframe | RandomAirframe:
@@ -129,8 +133,8 @@ def _airframe(name: str, old: Airframe, settings: Mapping, env: Match) -> Airfra
     ends = limits.low, limits.high
     low, high = (_group(Airframe, name, end, {**settings, name: end}, env) for end in ends)
     # Each limit is drawn by itself, so the ends must be valid in any combination.
-    _check_airframe(low.replace(min_speed=high.min_speed, min_nx=high.min_nx))
-    _check_airframe(high.replace(min_speed=low.min_speed, min_nx=low.min_nx))
+    for one, other in ((low, high), (high, low)):
+        checked(one.replace(min_speed=other.min_speed, min_nx=other.min_nx), env.dtype)
     return RandomAirframe(low, high)
 
 
@@ -143,7 +147,7 @@ def _rule(env: Match, settings: Mapping, physics: Physics) -> Rule:
         rule = env.rule.replace(referee=given)
     is_retimed = physics is not env.physics and not isinstance(settings.get("rule"), Rule)
     counts = {}
-    for name in _COUNTS:
+    for name in ("lock_steps", "episode_steps"):
         count = getattr(rule, name)
         if isinstance(count, QuarterSeconds):
             counts[name] = _steps(count, 0.25, physics.time_step)
@@ -153,7 +157,7 @@ def _rule(env: Match, settings: Mapping, physics: Physics) -> Rule:
     if counts or "rule" in settings:
         settings = {**settings, "rule": numbers}
     numbers = _group(Rule, "rule", numbers, settings, env)
-    return numbers.replace(referee=parts.as_referee(rule.referee, env))
+    return numbers.replace(referee=traced(RULE, rule.referee, env.dtype))
 
 
 def _steps(count: ArrayLike, old: ArrayLike, new: ArrayLike) -> ArrayLike:
@@ -161,43 +165,3 @@ def _steps(count: ArrayLike, old: ArrayLike, new: ArrayLike) -> ArrayLike:
     library = jnp if is_traced((count, old, new)) else np  # NumPy has nothing to compile
     count, old, new = (library.asarray(number, float) for number in (count, old, new))
     return library.maximum(library.round(count * (old / new)), 1)
-
-
-def _check_rule(rule: Rule) -> None:
-    require_range("range", rule.range, 0, ends="(]")
-    for name in ("cone", "aspect_limit"):
-        most = float(np.float32(math.pi))  # a little above π
-        require_range(name, getattr(rule, name), 0, most, "(]", "Angles are in radians.")
-    for name in _COUNTS:
-        count = getattr(rule, name)
-        require_range(name, count, 1, MAX_EPISODE_STEPS, "[]")
-        if not is_traced(count) and np.any(np.asarray(count) % 1):
-            raise ValueError(f"{name} must be a whole number of decisions, but is {count}.")
-
-
-def _check_physics(physics: Physics) -> None:
-    require_range("time_step", physics.time_step, 0, ends="()")
-    require_range("gravity", physics.gravity, 0, ends="()")
-    require_known("integrator", physics.integrator, INTEGRATORS)
-    require_count("substeps", physics.substeps)
-
-
-def _check_airframe(airframe: Airframe) -> None:
-    require_range("min_speed", airframe.min_speed, 0, ends="()")
-    require_range("max_nz", airframe.max_nz, 1, ends="()", hint="Level flight takes 1 g.")
-    for low, high in (("min_speed", "max_speed"), ("min_nx", "max_nx")):
-        for name in (low, high):
-            require_range(name, getattr(airframe, name), ends="()")
-        require_range(f"{high} - {low}", getattr(airframe, high) - getattr(airframe, low), 0)
-
-
-_CHECKS: dict[type, Callable] = {
-    Rule: _check_rule,
-    Physics: _check_physics,
-    Airframe: _check_airframe,
-}
-_INSTEAD = {
-    Rule: "rule= a function of a fight or an object with init and judge",
-    Physics: "flight=",
-    Airframe: "flight=",
-}

@@ -13,7 +13,7 @@ class Role(NamedTuple):
     """Lets both forms of a part be called alike. A plain function's memory is empty."""
 
     name: str
-    method: str
+    method: str = ""  # if it may have a memory
 
     def has_memory(self, part: object) -> bool:
         return hasattr(part, "init") and hasattr(part, self.method)
@@ -32,3 +32,4 @@ REWARD = Role("reward", "score")
 OBSERVATION = Role("observation", "observe")
 FLIGHT = Role("flight", "respond")
 RULE = Role("rule", "judge")
+BOUNDS, START, DEVIATIONS, VALUE = map(Role, ("bounds", "start", "deviations", "adversary's value"))

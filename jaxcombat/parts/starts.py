@@ -76,6 +76,8 @@ def as_pair(pair: object, dtype: DTypeLike) -> Pair:
 
 
 def _as_aircraft(side: str, numbers: object, dtype: DTypeLike) -> Aircraft:
+    if hasattr(numbers, "keys"):  # a dict or a table's row, which is never read by position
+        numbers = [numbers[field] for field in Aircraft._fields]  # type: ignore[index]
     aircraft = Aircraft(*_items(numbers, 6))
     for field, number in aircraft._asdict().items():
         if jnp.ndim(number):
@@ -85,6 +87,8 @@ def _as_aircraft(side: str, numbers: object, dtype: DTypeLike) -> Aircraft:
 
 
 def _items(value: object, length: int) -> list:
-    if not (isinstance(value, Sized) and getattr(value, "ndim", 1) > 0 and len(value) == length):
+    if hasattr(value, "keys") or not (
+        isinstance(value, Sized) and getattr(value, "ndim", 1) > 0 and len(value) == length
+    ):
         raise ValueError(_FORM)
     return list(value)  # type: ignore[call-overload]

@@ -3,7 +3,7 @@
 import collections
 import functools
 from collections.abc import Callable, Mapping
-from typing import NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,29 +15,44 @@ from jaxcombat._xla.snapshot import Snapshot, snapshot, strongly_typed
 from jaxcombat._xla.streams import Key, Stream
 from jaxcombat.game.fight import Fight, example_transition
 from jaxcombat.game.flight import Aircraft, Command, Controls, Loads, Pair
-from jaxcombat.game.memory import FLIGHT, OBSERVATION, PILOT, REWARD, RULE, Role
+from jaxcombat.game.memory import (
+    BOUNDS,
+    DEVIATIONS,
+    FLIGHT,
+    OBSERVATION,
+    PILOT,
+    REWARD,
+    RULE,
+    START,
+    VALUE,
+    Role,
+)
 from jaxcombat.parts.protocols import Memory
 from jaxcombat.parts.starts import as_pair
 
-Numbers = TypeVar("Numbers", Aircraft, Controls, Loads)
+Numbers = TypeVar("Numbers", bound=Aircraft | Command)
 Check = Callable[[object, DTypeLike], object]  # takes a part's result, and returns it in order
 
+_OPTIONAL = (FLIGHT, RULE, BOUNDS, DEVIATIONS, VALUE)
 _STREAM = Stream._make([jax.ShapeDtypeStruct((), jnp.uint32)] * 2)
 
 
 class Traced(struct.PyTreeNode):
-    """A user's part with a memory. One without is a bare `Snapshot`."""
+    """A user's object. A plain function is a bare `Snapshot`."""
 
-    first: Snapshot
-    later: Snapshot
+    first: Snapshot | None  # its `init`
+    later: Snapshot  # its other method
 
     def init(self, key: Key) -> object:
-        return self.first(Stream.of(key))
+        return self.first(Stream.of(key)) if self.first else ()
 
     def act(self, memory: Memory, key: Key, fight: Fight) -> tuple[Memory, Command]:
         return self.later(memory, Stream.of(key), fight)
 
-    def _call(self, memory: Memory, *arguments: object) -> tuple:
+    def draw(self, episode_key: Key, step_key: Key, fight: Fight) -> Pair:
+        return self.later(Stream.of(episode_key), Stream.of(step_key), fight)
+
+    def _call(self, memory: object, *arguments: object) -> tuple:
         return self.later(memory, *arguments)
 
     score = observe = respond = judge = _call
@@ -47,24 +62,10 @@ class Traced(struct.PyTreeNode):
         return self.later.name
 
 
-class TracedLaw(struct.PyTreeNode):
-    """A user's object with a `draw` as `Deviations` has."""
-
-    traced: Snapshot
-
-    def draw(self, episode_key: Key, step_key: Key, fight: Fight) -> Pair:
-        return self.traced(Stream.of(episode_key), Stream.of(step_key), fight)
-
-    @property
-    def name(self) -> str:
-        return self.traced.name
-
-
 class Absent(struct.PyTreeNode):
     """Stands in for a user's part that a loaded run lacks, and says so if used."""
 
     message: str = struct.field(pytree_node=False)
-    name = "absent"
 
     def init(self, *arguments: object) -> NoReturn:
         raise ValueError(self.message)
@@ -72,82 +73,37 @@ class Absent(struct.PyTreeNode):
     __call__ = act = draw = init
 
 
-def is_traced_part(part: object) -> bool:
-    return isinstance(part, Snapshot | Traced | TracedLaw | Absent)
-
-
-def pilot(part: object, dtype: DTypeLike) -> Traced:
-    examples = _STREAM, example_transition(dtype).before
-    return _with_memory(PILOT, part, _command, dtype, examples)
-
-
-def reward(part: object, dtype: DTypeLike) -> Snapshot | Traced:
-    return _either(REWARD, part, _terms, dtype, example_transition(dtype))
-
-
-def observation(part: object, dtype: DTypeLike) -> Snapshot | Traced:
-    return _either(OBSERVATION, part, _features, dtype, example_transition(dtype).before)
-
-
-def flight(part: object, dtype: DTypeLike) -> Snapshot | Traced:
-    fight = example_transition(dtype).before
-    return _either(FLIGHT, part, _loads, dtype, fight, fight.own_loads)
-
-
-def referee(part: object, dtype: DTypeLike) -> Snapshot | Traced:
-    return _either(RULE, part, _number, dtype, example_transition(dtype).before)
-
-
-def bounds(part: object, dtype: DTypeLike) -> Snapshot:
-    return _plain("bounds", part, _truth, dtype, example_transition(dtype).before)
-
-
-def start(part: object, dtype: DTypeLike) -> Snapshot:
-    return _plain("start", part, as_pair, dtype, _STREAM)
-
-
-def value(part: object, dtype: DTypeLike, features: int) -> Snapshot:
-    obs = jax.ShapeDtypeStruct((features,), dtype)
-    return _plain("adversary's value", part, _number, dtype, obs)
-
-
-def law(part: object, dtype: DTypeLike) -> TracedLaw:
-    examples = _STREAM, _STREAM, example_transition(dtype).before
-    return TracedLaw(snapshot("deviations", part, functools.partial(_draw, dtype), *examples))
-
-
-def _plain(role: str, part: object, check: Check, dtype: DTypeLike, *examples: object) -> Snapshot:
-    if not callable(part):
-        raise TypeError(f"The {role} must be a function, not {part!r}.")
-    return snapshot(role, part, functools.partial(_call_plain, check, dtype), *examples)
-
-
-def _either(
-    role: Role, part: object, check: Check, dtype: DTypeLike, *examples: object
-) -> Snapshot | Traced:
-    # A sum of rewards has both forms, and needs a memory only if one of them does.
-    is_function = callable(part) and not isinstance(part, type)
-    if is_function and not (role.has_memory(part) and jax.tree.leaves(_first(role, part).shapes)):
-        return _plain(role.name, part, check, dtype, *examples)
-    return _with_memory(role, part, check, dtype, examples)
-
-
-def _with_memory(
-    role: Role, part: object, check: Check, dtype: DTypeLike, examples: tuple
-) -> Traced:
+def traced(role: Role, part: object, dtype: DTypeLike, obs: object = None) -> Any:
+    """The part as a pytree. One that is so already, or that may be left out, stays as it is."""
+    if isinstance(part, Snapshot | Traced | Absent) or (part is None and role in _OPTIONAL):
+        return part
+    t = example_transition(dtype)
+    check, *examples = {
+        PILOT: (_command, _STREAM, t.before),
+        REWARD: (_terms, t),
+        OBSERVATION: (_features, t.before),
+        FLIGHT: (_loads, t.before, t.loads),
+        RULE: (_number, t.before),
+        BOUNDS: (_truth, t.before),
+        START: (as_pair, _STREAM),
+        DEVIATIONS: (_deviations, _STREAM, _STREAM, t.before),
+        VALUE: (_number, obs),
+    }[role]
     if isinstance(part, type):
         raise TypeError(f"Pass an instance as the {role.name}, as in {part.__name__}().")
-    if not callable(part) and not role.has_memory(part):
+    if not (callable(part) or role.has_memory(part) or role is DEVIATIONS):
+        other = f", or an object with init and {role.method}" * bool(role.method)
         raise TypeError(
-            f"A {role.name} is a built-in's name or a function, or an object with init and "
-            f"{role.method}, not {type(part).__name__}."
+            f"The {role.name} must be a built-in's name or a function{other}, not {part!r}."
         )
-    first, call = _first(role, part), functools.partial(_call_with_memory, role, check, dtype)
-    return Traced(first, snapshot(role.name, part, call, first.shapes, *examples))
-
-
-def _first(role: Role, part: object) -> Snapshot:
-    return snapshot(role.name, part, functools.partial(_init, role), _STREAM)
+    if role is PILOT or role.has_memory(part):
+        first = snapshot(role.name, part, functools.partial(_init, role), _STREAM)
+        # A sum of rewards has both forms, and needs a memory only if one of them does.
+        if role is PILOT or not callable(part) or jax.tree.leaves(first.shapes):
+            call = functools.partial(_call_with_memory, role, check, dtype)
+            return Traced(first, snapshot(role.name, part, call, first.shapes, *examples))
+    plain = snapshot(role.name, part, functools.partial(_call_plain, role, check, dtype), *examples)
+    return Traced(None, plain) if role is DEVIATIONS else plain
 
 
 # These run while a part is traced. They stand at the top level so that they can be pickled.
@@ -161,14 +117,14 @@ def _init(role: Role, part: object, stream: Stream) -> object:
     return jax.tree.map(strongly_typed, role.init(part, stream.key))
 
 
-def _call_plain(check: Check, dtype: DTypeLike, part: Callable, *arguments: object) -> object:
-    return check(part(*_with_keys(arguments)), dtype)
+def _call_plain(role: Role, check: Check, dtype: DTypeLike, part: Any, *inputs: object) -> object:
+    return check((part.draw if role == DEVIATIONS else part)(*_with_keys(inputs)), dtype)
 
 
 def _call_with_memory(
-    role: Role, check: Check, dtype: DTypeLike, part: object, old: object, *arguments: object
+    role: Role, check: Check, dtype: DTypeLike, part: object, old: object, *inputs: object
 ) -> tuple:
-    answer = role.call(part, old, *_with_keys(arguments))
+    answer = role.call(part, old, *_with_keys(inputs))
     if type(answer) is not tuple or len(answer) != 2:
         raise TypeError(f"{role.method} must return (memory, its result).")
     if len({jax.tree.structure(answer[0]), jax.tree.structure(old)}) > 1:
@@ -189,9 +145,9 @@ def _like(role: Role, new: Array, old: Array) -> Array:
     return strongly_typed(new, old.dtype)
 
 
-def _draw(dtype: DTypeLike, part: object, *arguments: object) -> Pair:
-    own, opponent = part.draw(*_with_keys(arguments))  # type: ignore[attr-defined]
-    return _of_scalars(Aircraft(*own), dtype), _of_scalars(Aircraft(*opponent), dtype)
+def _deviations(result: object, dtype: DTypeLike) -> Pair:
+    own, opponent = (_of_scalars(Aircraft(*side), dtype) for side in result)  # type: ignore[attr-defined]
+    return own, opponent
 
 
 def _named_scalars(values: object, lone_name: str, dtype: DTypeLike | None) -> dict[str, Array]:
@@ -209,7 +165,7 @@ def _named_scalars(values: object, lone_name: str, dtype: DTypeLike | None) -> d
 
 
 def _of_scalars(numbers: Numbers, dtype: DTypeLike) -> Numbers:
-    return type(numbers)(**_named_scalars(numbers._asdict(), "", dtype))
+    return numbers._replace(**_named_scalars(numbers._asdict(), "", dtype))  # type: ignore[return-value]
 
 
 def _terms(result: object, dtype: DTypeLike) -> dict[str, Array]:
@@ -237,11 +193,9 @@ def _truth(result: object, dtype: DTypeLike) -> Array:
 
 
 def _command(result: object, dtype: DTypeLike) -> Command:
-    if isinstance(result, Controls):
-        return _of_scalars(result, dtype)
-    if isinstance(result, Loads):
-        return _of_scalars(result, dtype)
-    raise TypeError(f"it must return jaxcombat.Controls or Loads, not {type(result).__name__}.")
+    if not isinstance(result, Controls | Loads):
+        raise TypeError(f"it must return jaxcombat.Controls or Loads, not {type(result).__name__}.")
+    return _of_scalars(result, dtype)
 
 
 def _loads(result: object, dtype: DTypeLike) -> Loads:

@@ -91,10 +91,9 @@ class Plan:
         }
         return names.get(type(self.agent), type(self.agent).__name__)
 
-    @property
-    def keys(self) -> np.ndarray:
-        """[2, 2] uint32, for training and its evaluations. No `jax.random.key` gives either."""
-        return np.random.SeedSequence(self.seed).generate_state(4).reshape(2, 2)
+    def keys(self, count: int) -> np.ndarray:
+        """[count, 2] uint32: one for training, and then those of its evaluations' fights."""
+        return np.random.SeedSequence(self.seed).generate_state(2 * count).reshape(count, 2)
 
     def agent_shapes(self) -> object:
         return jax.eval_shape(lambda: self.agent.init(jax.random.key(0), self.task))

@@ -279,7 +279,7 @@ def _inputs(plans: Sequence[Plan]) -> tuple[Inputs, Inputs, Flags]:
     codes = [Partial(_pair, plan.agent, hook) for plan, hook in zip(plans, hooks, strict=True)]
     if user_code(encode(plans[0].agent, {}, "")) or plans[0].hook is not None:
         codes = _closed_over(codes)
-    members = list(map(Inputs, codes, envs, (plan.keys[0] for plan in plans)))
+    members = list(map(Inputs, codes, envs, (plan.keys(1)[0] for plan in plans)))
     if len(members) == 1:
         return members[0], members[0], ()
     flags = (*_differing(members)[:-1], True)  # the keys are stacked even if the seeds are equal

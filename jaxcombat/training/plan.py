@@ -10,7 +10,6 @@ import jax
 import numpy as np
 
 from jaxcombat.agents import DQN, PPO, TD3, Agent
-from jaxcombat.agents.protocol import Agent
 from jaxcombat.checks import (
     look_up,
     name_of,

@@ -11,7 +11,6 @@ from flax import struct
 from flax.traverse_util import flatten_dict
 from jax import Array
 
-from jaxcombat._xla.blocks import split
 from jaxcombat.arena import evaluation
 from jaxcombat.checks import largest_value, require_memory, size_in_bytes
 from jaxcombat.env.env import Env
@@ -172,8 +171,10 @@ def _evaluate(plan: Plan, checkpoint: Checkpoint, controller: object) -> tuple[C
 
     Best is by return, since a user's reward may ask for something other than wins.
     """
-    key = jax.random.wrap_key_data(plan.keys[1], impl="threefry2x32")
-    keys, env = split(key, plan.schedule.evaluation_episodes), _judged_in(plan, checkpoint.state)
+    keys, env = (
+        plan.keys(1 + plan.schedule.evaluation_episodes)[1:],
+        _judged_in(plan, checkpoint.state),
+    )
     report = evaluation.fly_episodes(env, plan.policy(controller), keys)
     if not np.isfinite(report.mean_return):
         raise FloatingPointError("The reward became NaN or infinite in an evaluation.")

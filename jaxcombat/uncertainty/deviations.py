@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
@@ -144,8 +143,7 @@ def as_samples(what: str, table: object) -> np.ndarray:
     return samples
 
 
-def checked_scale(scale: Sequence[Number]) -> Aircraft:
-    if np.asarray(scale).shape != (6,):
-        raise ValueError(f"scale needs six numbers: {', '.join(Aircraft._fields)}.")
-    require_range("scale", scale, 0, ends="()")
-    return Aircraft(*scale)
+def checked_scale(scale: object) -> Aircraft:
+    rows = as_table("scale's numbers", [scale], Aircraft._fields)
+    require_range("scale", rows, 0, ends="()")
+    return Aircraft(*rows[0].tolist())

@@ -4,9 +4,12 @@ import numpy as np
 import pytest
 
 import jaxcombat as jc
+from jaxcombat.training.api import shipped_run
 from tests.helpers import (
+    FAR,
     FIGHTS,
     KEY,
+    OWN,
     STEPS,
     assert_close,
     calm,
@@ -137,3 +140,21 @@ def test_a_bad_request_is_refused_before_anything_compiles(change, error, messag
     with compilations() as compiled, pytest.raises(error, match=message):
         jc.rollout(**request | change)
     assert compiled == []
+
+
+def test_long_sums_do_not_drift():
+    steps = 2_000_000  # a plain sum in float32 is 4% off by then
+    env = calm(reward=lambda t: 0.1, episode_steps=steps, start=(OWN, FAR))
+    total = jc.rollout(env, "straight", KEY, 1, steps, record=False).totals.reward[0]
+    report = jc.evaluate("straight", env, 1)
+    np.testing.assert_allclose([total, *report.returns, *report.opponent_returns], steps / 10, 1e-6)
+
+
+def test_a_run_stands_for_its_policy():
+    run = shipped_run("circle-v0")
+    env = circle().replace(opponent=run, episode_steps=3)
+    assert_close(env.opponent, run.policy, 0)
+    assert_close(*(jc.rollout(env, pilot, KEY, 2, 3).obs for pilot in (run, run.policy)), 0)
+    assert jc.tournament([run, [run, "circle"]], env, 2).names == ("policy", "policy,circle")
+    with pytest.raises(ValueError, match="needs the inputs"):
+        jc.evaluate(run, jc.make("fog-v0"))

@@ -1,9 +1,11 @@
+import jax
 import numpy as np
+import pandas as pd
 import pytest
 from jax.tree_util import Partial
 
 import jaxcombat as jc
-from tests.helpers import circle
+from tests.helpers import KEY, LEVEL, OWN, calm, circle, fly, outcome_of
 
 
 @pytest.mark.parametrize(
@@ -78,3 +80,56 @@ def test_an_airframes_limit_applies_to_both_sides():
 def test_an_environments_own_parts_can_be_handed_back():
     parts = {name: part for name, part in vars(circle()).items() if name != "name"}
     assert jc.make("head-on-v0", **parts).rule == circle().rule
+
+
+@pytest.mark.parametrize(
+    "made",
+    [
+        lambda: calm(time_step=0.1),
+        lambda: calm(physics=jc.Physics(time_step=0.1)),
+        lambda: calm(time_step=0.5).replace(time_step=0.1),
+        lambda: calm(time_step=0.1).replace(rule="lock"),
+        lambda: calm(time_step=0.1, rule=jc.Rule(range=900)),
+    ],
+)
+def test_another_time_step_keeps_the_rules_durations(made):
+    astern = (0, 500, 5000, 250, 0, 0)
+    _, timesteps = fly(made(), OWN, astern, [LEVEL] * 30, until_done=True)
+    assert (outcome_of(timesteps[-1]), len(timesteps)) == ("WIN", 20)  # 2 s
+    assert made().rule.episode_steps == 1000  # 100 s
+
+
+def test_counts_that_are_set_stay_as_they_are():
+    def counts(env):
+        return env.rule.lock_steps, env.rule.episode_steps
+
+    assert counts(jc.make("head-on-v0", time_step=0.125)) == (18, 500)
+    assert counts(jc.make("circle-v0", time_step=0.1, lock_steps=8)) == (8, 1000)
+    assert counts(jc.make("circle-v0", time_step=0.1, rule=jc.Rule(episode_steps=400))) == (20, 400)
+    assert counts(circle().replace(time_step=0.1).replace(gravity=9.0, range=5)) == (20, 1000)
+    assert counts(circle().replace(time_step=50)) == (1, 2)
+    swept = jax.vmap(lambda step: counts(circle().replace(time_step=step)))(np.float32([0.1, 0.5]))
+    np.testing.assert_array_equal(swept, [[20, 4], [1000, 200]])
+
+
+@pytest.mark.parametrize("scenario", ["circle-v0", "fog-v0"])
+@pytest.mark.parametrize(
+    "reward",
+    [
+        "advantage",
+        jc.rewards.advantage,
+        jc.rewards.add("shaped", old=jc.rewards.weighted("advantage")),
+    ],
+)
+def test_the_usual_features_follow_the_reward_however_it_is_set(scenario, reward):
+    plain, walled = jc.make(scenario), jc.make(scenario, reward=reward)
+    assert walled.observation_names == plain.observation_names + jc.observations.ARENA
+    assert plain.replace(reward=reward).observation_names == walled.observation_names
+    assert walled.replace(reward="shaped").observation_names == plain.observation_names
+    assert plain.replace(observation=["ata"]).replace(reward=reward).observation_names == ("ata",)
+
+
+def test_a_start_or_a_scale_with_names_is_matched_by_name():
+    named = pd.Series({"x": 1, "y": 2, "z": 5000, "heading": 0.5, "pitch": 0.25, "speed": 250})
+    assert calm().reset(KEY, start=(named, dict(named)))[0].opponent == (1, 2, 5000, 250, 0.5, 0.25)
+    assert jc.Deviations.from_samples(np.zeros((1, 6)), scale=named).scale.speed == 250

@@ -231,3 +231,18 @@ def test_a_nan_in_the_learner_names_the_loss():
     with pytest.raises(jc.TrainingDiverged, match="critic_loss") as caught:
         train(learning_rate=1e30)
     assert caught.value.run.steps == 0
+
+
+def test_resuming_stays_as_quiet_as_the_training_was(capsys):
+    run = train(steps=160).resume(320)
+    assert capsys.readouterr().err == ""
+    run.resume(960, progress=True).resume(1120)
+    lines = capsys.readouterr().err.replace("\r", "\n").split("\n")
+    assert sum("Training" in line for line in lines) == 2
+    assert sum("step/s" in line for line in lines) == 4  # a pipe gets each start and each end
+
+
+def test_load_can_be_told_which_kind_to_expect(unbroken):
+    assert jc.load(unbroken.path, batch=False).steps == 960
+    with pytest.raises(FileNotFoundError, match="not a jaxcombat batch"):
+        jc.load(unbroken.path, batch=True)

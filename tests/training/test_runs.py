@@ -208,3 +208,12 @@ def test_a_batch_is_rescued_from_a_full_disk(monkeypatch, tmp_path):
             caught.value.run.save(tmp_path / "second")
     caught.value.run.save(tmp_path / "second")
     assert [run.steps for run in jc.load(tmp_path / "second")] == [320] * 3
+
+
+def test_the_metrics_of_a_long_chunk_do_not_drift():
+    steps = 300_000  # a plain sum in float32 is 0.3% off by then
+    env = short(reward=lambda t: 0.1, episode_steps=steps, opponent="straight", rule=lambda f: True)
+    env = env.replace(deviations=None, own_flight=lambda fight, loads: jc.Loads(0.0, 0.0, 1.0))
+    every = {"log_every": steps, "evaluate_every": steps, "evaluation_episodes": 1}
+    [row] = jc.train(Steady(), env, 0, steps, progress=False, num_envs=1, **every).metrics
+    assert (row["terms"]["reward"], row["return"]) == pytest.approx((0.1, steps / 10), rel=1e-5)
