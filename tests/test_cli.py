@@ -80,7 +80,7 @@ def test_a_name_that_means_two_things_is_refused_with_both_spellings(tmp_path, m
     for command, name in (("tournament expert straight", "expert"), ("evaluate ace", "ace")):
         assert main(command.split()) == 1
         assert f"built-in:{name} for the one, or ./{name} for" in capsys.readouterr().err
-    assert main("tournament built-in:expert ./expert --episodes 32 --json".split()) == 0
+    assert main(["tournament", "built-in:expert", "./expert", "--episodes", "32", "--json"]) == 0
     ratings = json.loads(capsys.readouterr().out)["ratings"]
     assert ratings["built-in:expert"] > ratings["./expert"] + 200
 

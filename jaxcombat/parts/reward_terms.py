@@ -21,7 +21,7 @@ class _Combination(struct.PyTreeNode):
     """It holds its rewards' memories. If they have none, it is a plain function too."""
 
     def __call__(self, t: Transition) -> Terms:
-        memory = REWARD.init(self, jax.random.key(0))
+        memory = jax.eval_shape(lambda: REWARD.init(self, jax.random.key(0)))
         if jax.tree.leaves(memory):
             raise TypeError("A reward with a memory is no function. Combine it by `add`.")
         return REWARD.call(self, memory, t)[1]
@@ -46,8 +46,8 @@ class Sum(_Combination):
     named: dict[str, object]
 
     def init(self, key: Key) -> list:
-        rewards = enumerate(reward for _, reward in self._rewards)
-        return [REWARD.init(reward, Stream.of(key).child(i).key) for i, reward in rewards]
+        rewards = enumerate(self._rewards, 1000)  # clear of the children that other seats draw
+        return [REWARD.init(reward, Stream.of(key).child(i).key) for i, (_, reward) in rewards]
 
     def score(self, memories: list, t: Transition) -> tuple[list, Terms]:
         total: Terms = {}

@@ -92,10 +92,9 @@ def traced(role: Role, part: object, dtype: DTypeLike, obs: object = None) -> An
     if isinstance(part, type):
         raise TypeError(f"Pass an instance as the {role.name}, as in {part.__name__}().")
     if not (callable(part) or role.has_memory(part) or role is DEVIATIONS):
+        named = "a built-in's name or " * (role in (PILOT, REWARD, RULE))
         other = f", or an object with init and {role.method}" * bool(role.method)
-        raise TypeError(
-            f"The {role.name} must be a built-in's name or a function{other}, not {part!r}."
-        )
+        raise TypeError(f"The {role.name} must be {named}a function{other}, not {part!r}.")
     if role is PILOT or role.has_memory(part):
         first = snapshot(role.name, part, functools.partial(_init, role), _STREAM)
         # A sum of rewards has both forms, and needs a memory only if one of them does.

@@ -122,7 +122,11 @@ def _identity(tree: Tree) -> Tree:
 
 def detached(tree: Tree) -> Tree:
     """Tied to no device, so that it can go to any."""
-    return tree if jax.device_count() == 1 else jax.device_put(jax.device_get(tree))
+    if jax.device_count() == 1:
+        return tree
+    return jax.tree.map(
+        lambda a: jnp.asarray(jax.device_get(a)) if isinstance(a, Array) else a, tree
+    )
 
 
 Flags = tuple[bool, ...]  # for each leaf of a pytree, whether it has a first axis of members
@@ -279,7 +283,7 @@ def _inputs(plans: Sequence[Plan]) -> tuple[Inputs, Inputs, Flags]:
     codes = [Partial(_pair, plan.agent, hook) for plan, hook in zip(plans, hooks, strict=True)]
     if user_code(encode(plans[0].agent, {}, "")) or plans[0].hook is not None:
         codes = _closed_over(codes)
-    members = list(map(Inputs, codes, envs, (plan.keys(1)[0] for plan in plans)))
+    members = detached(list(map(Inputs, codes, envs, (plan.keys(1)[0] for plan in plans))))
     if len(members) == 1:
         return members[0], members[0], ()
     flags = (*_differing(members)[:-1], True)  # the keys are stacked even if the seeds are equal

@@ -69,9 +69,9 @@ class Driver:
     faults: Faults = dataclasses.field(default_factory=dict)
 
     def drive(self) -> None:
-        trainer = Trainer([member.plan for member in self.members], self.options.devices)
-        trainer.check()
-        with contextlib.ExitStack() as locks:
+        with jax.set_mesh(None), contextlib.ExitStack() as locks:  # training has a mesh of its own
+            trainer = Trainer([member.plan for member in self.members], self.options.devices)
+            trainer.check()
             if _is_writer():
                 self._claim(locks)
             self.members = [_opened(member, trainer.shapes) for member in self.members]

@@ -14,6 +14,7 @@ from jaxcombat._xla.streams import quick
 from jaxcombat.arena import evaluation
 from jaxcombat.training.batches import Programs
 from jaxcombat.training.plan import make_plan
+from tests.own_parts import TOGETHER
 
 ODD_FLOATS = [0.0, -0.0, 1.5, np.inf, -np.inf, np.nan, 1e-40]
 
@@ -198,3 +199,10 @@ def test_default_training_is_made_of_operations_that_may_be_wide(learner):
     env = jc.make("genetic-v0", actions="manoeuvres" if learner == "dqn" else "continuous")
     traced = Programs([make_plan(learner, env, 0, {})]).trace_chunk()
     assert operations(traced.jaxpr.jaxpr) - hints.RIGHT_WHEN_WIDE == set()
+
+
+@pytest.mark.parametrize("parts", [TOGETHER, {"reward": jc.rewards.add("shaped", old="situation")}])
+def test_users_parts_of_plain_arithmetic_keep_the_one_kernel(parts):
+    env = jc.make("circle-v0", **parts)
+    traced = jax.make_jaxpr(evaluation._episodes)((env, env.opponent), np.zeros((4, 2), np.uint32))
+    assert operations(traced.jaxpr) - hints.PLAIN == set()

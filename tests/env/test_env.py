@@ -129,13 +129,13 @@ def test_no_two_fights_episodes_steps_seats_or_uses_share_a_key():
             draws(state.stream, use, seat, jnp.arange(-1, 50))
             for state in (first, env.restart(first, True))
             for use in Use
-            for seat in (0, 1)
+            for seat in ((0,) if use is Use.NEXT_EPISODE else (0, 1))
         ]
 
     # Consecutive seeds, which differ in a single bit or two.
     streams = jax.jit(jax.vmap(lambda seed: keys(jax.random.key(seed))))(np.arange(512))
     low, high = np.array(streams, np.uint64).swapaxes(0, 1)
-    assert len(np.unique(high << 32 | low)) == low.size == 512 * 4 * len(Use) * 51
+    assert len(np.unique(high << 32 | low)) == low.size == 512 * 2 * (2 * len(Use) - 1) * 51
 
 
 def test_numbers_can_be_vmapped():

@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 
@@ -20,7 +21,7 @@ LOCK, TAIL = (1000, 30, 180, 8, 400), (3000, 60, 30, 9, 250)
 )
 def test_a_scenario_is_what_its_name_says(name, rule, actions, opponent, start):
     env = jc.make(name)
-    reach, cone, aspect_limit, *steps = vars(env.rule).values()
+    reach, cone, aspect_limit, *steps = jax.tree.leaves(env.rule)
     np.testing.assert_allclose((reach, *np.degrees([cone, aspect_limit]), *steps), rule, rtol=1e-6)
     assert (env.actions, env.opponent.name) == (actions, opponent)
     assert env.start == circle().replace(start=start).start

@@ -55,10 +55,10 @@ def test_a_bad_value_is_refused(settings, message):
         ({"range": "far"}, "range must be a number"),
         ({"max_nz": None}, "max_nz must be a number"),
         ({"substeps": 2.0}, "whole number"),
-        ({"rule": 3}, "jaxcombat.Rule"),
+        ({"rule": 3}, "rule must be.*init and judge"),
         ({"physics": {"time_step": 0.1}}, "jaxcombat.Physics"),
         ({"reward": None}, "built-in's name or a function"),
-        ({"opponent": 3}, "A pilot is"),
+        ({"opponent": 3}, "pilot must be.*init and act"),
         ({"observation": None}, "features' names or a function"),
     ],
 )

@@ -95,7 +95,7 @@ def test_a_run_saves_resumes_and_notices_a_changed_weight(tmp_path):
 
     train(short(reward=reward()), out=tmp_path, steps=160)
     before = contents(tmp_path)
-    with pytest.raises(FileExistsError, match="reward gave other values"):
+    with pytest.raises(FileExistsError, match="reward gives other values"):
         train(short(reward=reward(0.003)), out=tmp_path, steps=320)
     assert contents(tmp_path) == before
     resumed = jc.load(tmp_path, reward=reward()).resume(320, progress=False)

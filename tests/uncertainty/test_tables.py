@@ -9,9 +9,9 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import xarray as xr
-from tests.uncertainty.test_flight_log import DISTURBANCE, ENV, SCALE, logged
 
 import jaxcombat as jc
+from tests.env.test_flight_log import DISTURBANCE, ENV, SCALE, logged
 
 CONTAINERS = {
     "dict": lambda frame: frame.to_dict("list"),
