@@ -19,7 +19,8 @@ def everywhere(name, stand_in):
 
 def without(option):
     whole = hints.compiler_options
-    everywhere("compiler_options", lambda jaxpr: {k: v for k, v in whole(jaxpr).items() if option not in k})
+    fewer = lambda jaxpr: {k: v for k, v in whole(jaxpr).items() if option not in k}
+    everywhere("compiler_options", fewer)
 
 def rollout(opponent, steps):
     env, key = jc.make("circle-v0", opponent=opponent), jax.random.key(0)
@@ -41,7 +42,7 @@ HINTS = {
     "wide vectors": (_STANDARD, 'without("width")'),
     "tiles": (
         _STANDARD,
-        "blocks.TILED_BLOCK = blocks.TILE = 512; jc.env.rollout.TILED_BLOCK = 512",
+        'everywhere("TILED_BLOCK", 512); blocks.TILE = 512',
     ),
     "map_candidates": (
         _SEARCH,

@@ -35,6 +35,7 @@ def main(kind: str, /, calls: int = 200):
             gc.collect()
             maps = len(process.memory_maps(grouped=False))
             rows.append({"calls": number, "MB": process.memory_info().rss // 2**20, "maps": maps})
+            print(rows[-1], flush=True)
     publish(f"memory-{kind}", rows)
 
 

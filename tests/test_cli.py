@@ -92,6 +92,7 @@ from jaxcombat.cli import launch
 def endless(*_):
     os.kill(os.getpid(), signal.SIGINT)
     threading.Event().wait()
+signal.signal(signal.SIGINT, signal.default_int_handler)
 jax.stages.Lowered.compile = endless
 launch()
 """

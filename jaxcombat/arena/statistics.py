@@ -32,10 +32,16 @@ def interquartile_mean(values: ArrayLike) -> np.ndarray:
 
 def estimate(values: ArrayLike) -> Estimate:
     """From [runs, ...], with a percentile bootstrap over the runs. The draws are fixed."""
+    from scipy.special import stdtrit  # slow to import, and needed only here
+
     values = np.asarray(values, float)
-    draws = np.random.default_rng(0).integers(len(values), size=(RESAMPLES, len(values)))
+    count, middle = len(values), interquartile_mean(values)
+    if 1 < count < 10:  # where a bootstrap is far too narrow, and Student's interval is not
+        reach = stdtrit(count - 1, 0.975) * values.std(axis=0, ddof=1) / math.sqrt(count)
+        return Estimate(middle, middle - reach, middle + reach)
+    draws = np.random.default_rng(0).integers(count, size=(RESAMPLES, count))
     means = [interquartile_mean(values[draw]) for draw in draws]
-    return Estimate(interquartile_mean(values), *np.quantile(means, [0.025, 0.975], axis=0))
+    return Estimate(middle, *np.quantile(means, [0.025, 0.975], axis=0))
 
 
 MEAN_RATING = 1000.0

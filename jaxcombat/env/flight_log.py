@@ -1,13 +1,14 @@
 """Deviations from a logged flight: what happened, less what the model predicts."""
 
 import functools
+from typing import cast
 
 import jax
 import numpy as np
 
 from jaxcombat._xla.programs import jit
 from jaxcombat.env.env import Env, require_env
-from jaxcombat.game.flight import Aircraft, Airframe, Attitude, Controls, Physics, integrate, settle
+from jaxcombat.game.flight import Aircraft, Airframe, Attitude, Controls, integrate, settle
 from jaxcombat.uncertainty.deviations import SCALE
 from jaxcombat.uncertainty.tables import as_table, refuse_cells
 
@@ -57,7 +58,7 @@ def _compare(states: np.ndarray, held: np.ndarray, steps: np.ndarray, env: Env) 
     origin = states[:-1] * [1, 1, 1, 0, 0, 0]
     before, after = states[:-1] - origin, states[1:] - origin
     start, controls = Aircraft(*before.T), Controls(*held.T)
-    predicted = np.column_stack(_predict(start, controls, steps, env.physics, env.own_airframe))
+    predicted = np.array(_predict(start, controls, steps, env)).T
     # (heading + π, π - pitch) is the same direction, and keeps a logger's pitch within ±90°.
     folds = np.cos(after[:, 4] - predicted[:, 4]) < 0
     after[folds, 4:] = after[folds, 4:] * [1, -1] + np.pi
@@ -100,9 +101,7 @@ def _require_plausible(deviations: np.ndarray, changes: np.ndarray, time_step: f
 
 
 @jit
-@functools.partial(jax.vmap, in_axes=(0, 0, 0, None, None))
-def _predict(
-    start: Aircraft, held: Controls, duration: np.ndarray, physics: Physics, airframe: Airframe
-) -> Aircraft:
-    physics = physics.replace(time_step=duration)
+@functools.partial(jax.vmap, in_axes=(0, 0, 0, None))
+def _predict(start: Aircraft, held: Controls, duration: np.ndarray, env: Env) -> Aircraft:
+    physics, airframe = env.physics.replace(time_step=duration), cast(Airframe, env.own_airframe)
     return settle(integrate(start, Attitude.of(start), held.limited(airframe), physics), airframe)

@@ -1,4 +1,4 @@
-"""The settings that `make` and `env.replace` take, and their valid ranges."""
+"""The settings that `make` and `env.replace` take."""
 
 import dataclasses
 from collections.abc import Callable, Mapping

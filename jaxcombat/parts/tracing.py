@@ -78,7 +78,7 @@ def traced(role: Role, part: object, dtype: DTypeLike, obs: object = None) -> An
     if isinstance(part, Snapshot | Traced | Absent) or (part is None and role in _OPTIONAL):
         return part
     t = example_transition(dtype)
-    check, *examples = {
+    forms: dict[Role, tuple] = {
         PILOT: (_command, _STREAM, t.before),
         REWARD: (_terms, t),
         OBSERVATION: (_features, t.before),
@@ -88,7 +88,8 @@ def traced(role: Role, part: object, dtype: DTypeLike, obs: object = None) -> An
         START: (as_pair, _STREAM),
         DEVIATIONS: (_deviations, _STREAM, _STREAM, t.before),
         VALUE: (_number, obs),
-    }[role]
+    }
+    check, *examples = forms[role]
     if isinstance(part, type):
         raise TypeError(f"Pass an instance as the {role.name}, as in {part.__name__}().")
     if not (callable(part) or role.has_memory(part) or role is DEVIATIONS):

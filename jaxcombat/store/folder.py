@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxcombat._xla.digest import is_key
 from jaxcombat.store import migrations
 from jaxcombat.store.describe import Arrays
 
@@ -239,18 +240,14 @@ def _name(path: tuple) -> str:
     return jax.tree_util.keystr(path, simple=True, separator="/")
 
 
-def _is_key(leaf: Array) -> bool:
-    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
 def _plain(leaf: Array) -> Array:
     """An array of a type that NumPy's format has, which keys and bfloat16 are not."""
-    if _is_key(leaf):
+    if is_key(leaf):
         return jax.random.key_data(leaf)
     return leaf.astype(jnp.float32) if leaf.dtype == jnp.bfloat16 else leaf
 
 
 def _restore(array: np.ndarray, like: Array) -> Array:
-    if _is_key(like):
+    if is_key(like):
         return jax.random.wrap_key_data(jnp.asarray(array), dtype=like.dtype)  # type: ignore[arg-type]
     return jnp.asarray(array, like.dtype)

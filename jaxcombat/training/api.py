@@ -17,7 +17,7 @@ from jaxcombat.store import storage
 from jaxcombat.store.folder import BatchFolder, Folder, Place
 from jaxcombat.training.driver import Callback, History, Options
 from jaxcombat.training.plan import make_plan, make_plans, swept
-from jaxcombat.training.run import Run, Runs, train_all, train_one
+from jaxcombat.training.run import Run, Runs, train_all
 
 Many = Sequence | np.ndarray | Array
 OneValue = float | str | tuple | Callable | None  # sizes and optax optimisers are tuples
@@ -74,9 +74,9 @@ def train(
     path, options = None if out is None else Folder.at(out).path, Options(progress, devices)
     if not swept(agent, env, seed, settings):
         plan = make_plan(agent, env, seed, settings)  # type: ignore[arg-type]
-        return train_one(History(plan, path), options, callback)
+        return train_all([History(plan)], options, callback, path)
     plans, labels = make_plans(agent, env, seed, settings)
-    return train_all([History(plan, None) for plan in plans], labels, path, options, callback)
+    return train_all(list(map(History, plans)), options, callback, path, labels)
 
 
 @overload

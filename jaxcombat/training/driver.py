@@ -40,7 +40,7 @@ class History:
     """A run as far as it has come."""
 
     plan: Plan
-    path: Path | None
+    path: Path | None = None
     checkpoint: Checkpoint | None = None  # None if it is in the folder, or yet to begin
     metrics: list[Row] = dataclasses.field(default_factory=list)
 

@@ -1,10 +1,9 @@
 """What `train` returns and `load` opens: a run, or a batch of runs with their scores."""
 
-import contextlib
 import dataclasses
 import functools
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, overload
 
@@ -102,7 +101,8 @@ class Run:
         devices: int | None = None,
     ) -> "Run":
         """Go on to the planned end, or to `steps` in all. `progress` and `devices` carry over."""
-        return train_one(self.history(steps), self.options.but(progress, devices), callback)
+        options = self.options.but(progress, devices)
+        return train_all([self.history(steps)], options, callback, self.path)
 
     def save(self, path: Place) -> "Run":
         """Write the run to a new or empty folder. Returns the run that lives there."""
@@ -157,28 +157,6 @@ class Run:
         )
 
 
-def train_one(history: History, options: Options, callback: Callback | None) -> Run:
-    driver = Driver([history], options, callback)
-    with rescuing(driver, lambda: Run.of(driver.members[0], options)):
-        driver.drive()
-    run = Run.of(driver.members[0], options)
-    if driver.faults:
-        raise TrainingDiverged(driver.faults[0], run)
-    return run
-
-
-@contextlib.contextmanager
-def rescuing(driver: Driver, so_far: Callable[[], object]) -> Iterator[None]:
-    """Hand the run over with any error of the system's, such as a full disk."""
-    try:
-        yield
-    except OSError as error:
-        if error.errno and all(member.checkpoint for member in driver.members):
-            error.run = so_far()  # type: ignore[attr-defined]
-            error.add_note("This error's `run` is the run so far: `run.save` it elsewhere.")
-        raise
-
-
 Member = TypeVar("Member")
 
 
@@ -189,12 +167,16 @@ def _grouped(labels: Sequence[str], members: Sequence[Member]) -> dict[str, list
     return groups
 
 
+def _estimate(win_rates: list[float]) -> Estimate:
+    return Estimate(*np.clip(estimate(win_rates), 0, 1))
+
+
 def _table(heading: str, groups: dict[str, list[float]]) -> str:
     """A line for each group's win rates."""
     width = max(map(len, [*groups, "settings"]))
     lines = [f"{'settings':<{width}}  runs  {heading}, interquartile mean and 95% interval"]
     for label, wins in groups.items():
-        value, low, high = estimate(wins)
+        value, low, high = _estimate(wins)
         interval = f"{low:.1%} to {high:.1%}" if len(wins) > 1 else "no interval from one run"
         lines.append(f"{label:<{width}}  {len(wins):>4}  {value:>6.1%}  {interval}")
     return "\n".join(lines)
@@ -209,8 +191,8 @@ class Scores:
 
     @property
     def win_rates(self) -> dict[str, Estimate]:
-        """For each group, the interquartile mean over seeds with its 95% bootstrap interval."""
-        return {label: estimate(wins) for label, wins in self._wins.items()}
+        """For each group, the interquartile mean over seeds with its 95% interval."""
+        return {label: _estimate(wins) for label, wins in self._wins.items()}
 
     def summary(self) -> dict:
         """Plain numbers, ready for JSON."""
@@ -286,10 +268,8 @@ class Runs(Sequence[Run]):
     ) -> "Runs":
         """Go on to the planned end, or to `steps` in all."""
         steps = steps or min(run.plan.schedule.steps for run in self)
-        histories, options = [run.history(steps) for run in self], self[0].options
-        return train_all(
-            histories, self.labels, self.path, options.but(progress, devices), callback
-        )
+        members, options = [run.history(steps) for run in self], self[0].options
+        return train_all(members, options.but(progress, devices), callback, self.path, self.labels)
 
     def save(self, path: Place) -> "Runs":
         """Write the batch to a new or empty folder. Returns the batch that lives there."""
@@ -318,29 +298,37 @@ class Runs(Sequence[Run]):
 
 
 def train_all(
-    histories: list[History],
-    labels: Sequence[str],
-    path: Path | None,
+    members: list[History],
     options: Options,
     callback: Callback | None,
-) -> Runs:
-    folder = BatchFolder(path) if path else None
-    members = [
-        dataclasses.replace(history, path=folder.member(index) if folder else None)
-        for index, history in enumerate(histories)
-    ]
+    path: Path | None,
+    labels: Sequence[str] = (),
+) -> Any:
+    """A `Runs` in the folder at `path` or, with no labels, the `Run` of a lone member."""
+    folder = BatchFolder(path) if path and labels else None
+    paths = [folder.member(index) if folder else path for index in range(len(members))]
+    members = [dataclasses.replace(m, path=own) for m, own in zip(members, paths, strict=True)]
     driver = Driver(members, options, callback, labels, folder)
 
-    def so_far() -> Runs:
-        members = tuple(Run.of(member, options) for member in driver.members)
-        return Runs(members, tuple(labels), dict(sorted(driver.faults.items())), path)
+    def so_far() -> Run | Runs:
+        runs = tuple(Run.of(member, options) for member in driver.members)
+        return (
+            Runs(runs, tuple(labels), dict(sorted(driver.faults.items())), path)
+            if labels
+            else runs[0]
+        )
 
-    with rescuing(driver, so_far):
+    try:
         driver.drive()
-    runs = so_far()
-    if len(runs.diverged) == len(runs):
-        raise TrainingDiverged(f"Every member diverged. The first: {runs.diverged[0]}", runs)
-    for index, fault in runs.diverged.items():
-        member = f"Member {index} ({labels[index]}, seed {runs[index].plan.seed})"
+    except OSError as error:
+        if error.errno and all(member.checkpoint for member in driver.members):  # as on a full disk
+            error.run = so_far()  # type: ignore[attr-defined]
+            error.add_note("This error's `run` is the run so far: `run.save` it elsewhere.")
+        raise
+    if len(driver.faults) == len(members):
+        whose = "Every member diverged. The first: " * bool(labels)
+        raise TrainingDiverged(whose + driver.faults[0], so_far())
+    for index, fault in sorted(driver.faults.items()):
+        member = f"Member {index} ({labels[index]}, seed {members[index].plan.seed})"
         warnings.warn(f"{member} diverged, and the others went on. {fault}", stacklevel=3)
-    return runs
+    return so_far()

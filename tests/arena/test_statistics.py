@@ -27,3 +27,9 @@ def test_the_interval_is_scipys_percentile_bootstrap():
 def test_an_estimate_repeats_and_one_run_has_no_spread():
     assert estimate([1, 5, 2, 9, 4]) == estimate([1, 5, 2, 9, 4])
     assert estimate([3.0]) == (3, 3, 3)
+
+
+@pytest.mark.parametrize("runs", [2, 3, 4, 5, 8, 9, 12])
+def test_the_interval_covers_the_truth_with_few_runs_too(runs):
+    _, low, high = estimate(np.random.default_rng(runs).normal(size=(runs, 1000)))
+    assert 0.91 < np.mean((low < 0) & (high > 0)) < 0.97

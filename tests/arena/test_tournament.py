@@ -139,7 +139,7 @@ def test_the_styles_are_real_opponents():
         (("expert",), TypeError, "must be a list"),
         (({1: "expert", 2: "circle"},), TypeError, "must be strings"),
         ((["expert", "cirle"],), ValueError, "Did you mean 'circle'"),
-        (([holding(LEVEL), 3],), TypeError, "A pilot is"),
+        (([holding(LEVEL), 3],), TypeError, "pilot must be"),
         ((NAMES, "circle-v0"), TypeError, "jaxcombat.make"),
         ((NAMES, None, 0), ValueError, "episodes"),
     ],

@@ -5,6 +5,7 @@ import numpy as np
 import jaxcombat as jc
 from benchmarks import opponents
 from jaxcombat.game.rules import mirror
+from jaxcombat.pilots.mix import Switch
 from tests.helpers import circle
 
 MATCHES = [match for match in opponents.MATCHES if match[0] != "steady pursuer"]
@@ -19,7 +20,7 @@ def seat(names, chosen):
     """A switch among pilots, so that all matches share one program."""
     pilots = (opponents.PURSUERS.get(name, name) for name in names)
     pilots = tuple(circle().replace(opponent=pilot).opponent for pilot in pilots)
-    return jc.pilots.Switch(pilots, np.int32(names.index(chosen)))
+    return Switch(pilots, np.int32(names.index(chosen)))
 
 
 def evaluate(pilot, opponent, fights):

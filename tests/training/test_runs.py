@@ -55,7 +55,8 @@ def test_scores_are_interquartile_means_by_setting(runs):
     assert list(runs.groups()) == ["learning_rate=0.001", "learning_rate=0.005"]
     value, low, high = scores.win_rates["learning_rate=0.001"]
     assert value == scipy.stats.trim_mean(wins[:2], 0.25) > 0
-    assert (low, high) == (min(wins[:2]), max(wins[:2]))
+    student = scipy.stats.ttest_1samp(wins[:2], 0).confidence_interval()
+    assert (low, high) == pytest.approx(np.clip(student, 0, 1))
     assert f"{value:.1%}" in repr(scores)
     assert json.loads(json.dumps(scores.summary()))["members"][2]["win_rate"] == wins[2]
 
