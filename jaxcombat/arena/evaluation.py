@@ -1,5 +1,7 @@
 """Exactly one episode per start, so that short fights count no more than long ones."""
 
+from __future__ import annotations
+
 import dataclasses
 from typing import NamedTuple
 

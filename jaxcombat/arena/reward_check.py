@@ -1,5 +1,7 @@
 """Finding a reward's faults in seconds, before a learner finds them in hours."""
 
+from __future__ import annotations
+
 import dataclasses
 import math
 from collections.abc import Iterator

@@ -4,6 +4,8 @@
 Here the loop runs in Python, and at each step calls each pilot's program and then the game's.
 """
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 import itertools

@@ -1,5 +1,7 @@
 """The environment as users call it: pure functions of a frozen pytree."""
 
+from __future__ import annotations
+
 import dataclasses
 from typing import Unpack
 
@@ -54,7 +56,7 @@ class Env(Match):
         """The true fight, from own's seat."""
         return views(self, state)[0]
 
-    def replace(self, **settings: Unpack[Settings]) -> "Env":
+    def replace(self, **settings: Unpack[Settings]) -> Env:
         """A copy with any of `make`'s settings changed. Changing numbers compiles nothing."""
         require_env(self)
         return configure(self, settings)

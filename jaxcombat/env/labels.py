@@ -14,7 +14,7 @@ from jaxcombat.game.rules import Rule
 from jaxcombat.parts.observations import Observation
 from jaxcombat.parts.tracing import Traced
 
-_MOST_WORDS = 4  # in a title
+_MOST_WORDS = 4  # in a title, or for one part
 
 
 def title(env: Env, *others: Env) -> str:
@@ -46,10 +46,13 @@ def _differing(name: str, parts: list) -> Iterator[tuple[str, list[str]]]:
     elif len(set(map(jax.tree.structure, parts))) > 1:
         yield name, list(map(_brief, parts))
     else:
-        for leaves in zip(*map(_named_leaves, parts), strict=True):
-            values = _as_words([leaf for _, leaf in leaves])
-            if len(set(values)) > 1:
-                yield f"{name}.{leaves[0][0]}".rstrip("."), values
+        columns = {}
+        for index, leaves in enumerate(zip(*map(_named_leaves, parts), strict=True)):
+            if len(set(values := _as_words([leaf for _, leaf in leaves]))) > 1:
+                columns[f"{name}.{leaves[0][0]}".rstrip("."), index] = values
+        if len(columns) > _MOST_WORDS:  # as with the weights of a network
+            columns = {(name, 0): _numbered(list(zip(*columns.values(), strict=True)))}
+        yield from ((path, values) for (path, _), values in columns.items())
 
 
 def _brief(part: object) -> str:
@@ -63,20 +66,24 @@ def _named_leaves(part: object) -> list[tuple[str, object]]:
     part = part.later if isinstance(part, Traced) else part
     tree = (part.original, part.constants) if isinstance(part, Snapshot) else part
     return [
-        (".".join(filter(str.isidentifier, _names(path))), leaf)
+        (".".join(filter(str.isidentifier, map(_name, path))), leaf)
         for path, leaf in jax.tree.leaves_with_path(tree)
-        if isinstance(leaf, jax.Array | str | int)
+        if isinstance(leaf, jax.Array | np.ndarray | str | int)
     ]
 
 
-def _names(path: tuple) -> list[str]:
-    return [jax.tree_util.keystr((entry,), simple=True) for entry in path]
+def _name(entry: object) -> str:
+    return jax.tree_util.keystr((entry,), simple=True)
 
 
 def _as_words(values: list) -> list[str]:
-    """A number in full. Arrays are numbered, equal ones alike."""
     arrays = [np.asarray(value) for value in values]
-    if not any(array.ndim for array in arrays):
-        return [str(array).removesuffix(".0") for array in arrays]
-    numbers: dict[bytes, int] = {}
-    return [f"#{numbers.setdefault(array.tobytes(), len(numbers))}" for array in arrays]
+    if any(array.ndim for array in arrays):
+        return _numbered([array.tobytes() for array in arrays])
+    return [str(array).removesuffix(".0") for array in arrays]
+
+
+def _numbered(values: list) -> list[str]:
+    """For what is too long to show. Equal values get one number."""
+    numbers = {value: number for number, value in enumerate(dict.fromkeys(values))}
+    return [f"#{numbers[value]}" for value in values]

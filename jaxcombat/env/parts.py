@@ -103,7 +103,7 @@ def as_pilot(pilot: Any, env: Match) -> Pilot:
         pilot = pilot.policy
     if type(pilot) in (list, tuple):
         pilot = Mix(tuple(pilot))
-    if isinstance(pilot, Mix):
+    if type(pilot) is Mix:
         return _checked_mix(pilot, env)
     pilot = look_up("pilot", pilot, PILOTS) if isinstance(pilot, str) else pilot
     if type(pilot) in map(type, PILOTS.values()):

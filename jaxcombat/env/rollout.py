@@ -1,5 +1,7 @@
 """Many fights between a pilot and the environment's opponent, in one compiled program."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 

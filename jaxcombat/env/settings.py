@@ -128,7 +128,7 @@ def _group(kind: type[Group], name: str, old: Group, settings: Mapping, env: Mat
 
 def _airframe(name: str, old: Airframe, settings: Mapping, env: Match) -> Airframe | RandomAirframe:
     limits = settings.get(name, old)
-    if not isinstance(limits, RandomAirframe):
+    if type(limits) is not RandomAirframe:
         return _group(Airframe, name, old, settings, env)
     ends = limits.low, limits.high
     low, high = (_group(Airframe, name, end, {**settings, name: end}, env) for end in ends)

@@ -1,5 +1,7 @@
 """Rewards made of other rewards. Each is a pytree whose weights are leaves, to be swept freely."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 
 import jax

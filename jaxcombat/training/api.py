@@ -1,5 +1,7 @@
 """`train`, `load` and `pretrained`."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Callable, Sequence
 from pathlib import Path

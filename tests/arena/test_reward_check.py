@@ -121,7 +121,7 @@ def test_it_prints_the_verdict_and_the_reasons():
 
 
 def test_bad_requests_are_refused():
-    with pytest.raises(TypeError, match="env must come from jaxcombat.make"):
+    with pytest.raises(TypeError, match="env must come from"):
         check(circle(), "shaped")
     with pytest.raises(ValueError, match="discount"):
         check("shaped", circle(), discount=98)

@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 
 import jaxcombat as jc
 from jaxcombat.env.labels import title
+from jaxcombat.training.api import SHIPPED
 from jaxcombat.training.plan import make_plans
 from tests.helpers import KEY, circle
 from tests.own_parts import Health, draggy
@@ -66,6 +67,7 @@ def law(value):
             ["reward.weights.angle=1", "reward.weights.angle=2"],
         ),
         (lambda n: {"deviations": law(n)}, ["deviations.samples=#0", "deviations.samples=#1"]),
+        (lambda n: {"opponent": jc.pretrained(SHIPPED[n])}, ["opponent=#0", "opponent=#1"]),
     ],
 )
 def test_a_sweeps_labels_say_what_differs(change, label):
