@@ -20,7 +20,7 @@ def _edited(number):
 
 
 def _sized(number):
-    jc.rollout(jc.make("circle-v0"), "expert", KEY, 1 + number % 100, 1 + number, record=False)
+    jc.rollout(jc.make("circle-v0"), "expert", KEY, number, number, record=False)
 
 
 CALLS = {"rewards": _edited, "sizes": _sized}
