@@ -1,14 +1,13 @@
 """Stable-Baselines3's own vector interface, which SBX shares. It is not Gymnasium's."""
 
-from typing import Any
+from typing import NoReturn, Unpack
 
 import numpy as np
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices
 
-from jaxcombat.adapters import spaces
-from jaxcombat.adapters.common import as_env
 from jaxcombat.adapters.stepper import Stepper
 from jaxcombat.env.env import Env
+from jaxcombat.env.settings import Settings
 from jaxcombat.game.rules import Outcome
 
 
@@ -16,59 +15,58 @@ class StableBaselinesVecEnv(VecEnv):
     """Many fights in one call. Wrap it in `VecMonitor` to log returns and the win rate."""
 
     def __init__(
-        self, env: Env | str, num_envs: int, render_mode: str | None = None, **settings: Any
+        self,
+        env: Env | str,
+        num_envs: int,
+        render_mode: str | None = None,
+        **settings: Unpack[Settings],
     ) -> None:
-        env = as_env(env, settings)
-        metadata, self.render_mode = spaces.render_metadata(env, render_mode), render_mode
-        self._fights = Stepper(env, num_envs, keep_paths=render_mode is not None)
-        actions = spaces.action_space(env, env.own_airframe)
-        super().__init__(num_envs, spaces.observation_space(env), actions)
-        self.metadata = metadata
+        self._fights = Stepper(env, settings, num_envs, render_mode, seats=1)
+        facts, self.render_mode = self._fights.facts, render_mode
+        super().__init__(num_envs, facts.observation_space, *facts.action_spaces)
+        self.metadata = self._fights.metadata
 
     def reset(self) -> np.ndarray:
-        results = self._fights.reset(self._seeds)
+        self._fights.reset(self._seeds)
         self._reset_seeds()
-        return results.obs()
+        return self._fights.obs()
 
     def step_async(self, actions: np.ndarray) -> None:
         self._actions = self._fights.checked(actions, self.num_envs)
 
-    def step_wait(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[dict[str, Any]]]:
-        results = self._fights.step(self._actions)
-        obs, ended = results.obs(), self._fights.ended
-        infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
+    def step_wait(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[dict]]:
+        self._fights.step(self._actions)
+        obs, ended = self._fights.obs(), self._fights.ended
+        reward, outcomes, _ = self._fights.results()
+        infos: list[dict] = [{} for _ in range(self.num_envs)]
+        for index, outcome in zip(np.flatnonzero(ended), outcomes[ended].tolist(), strict=True):
+            infos[index] = {
+                "outcome": outcome,
+                "is_success": outcome == Outcome.WIN,
+                "TimeLimit.truncated": outcome == Outcome.TIMEOUT,
+                "terminal_observation": obs[index].copy(),
+            }
         if ended.any():
-            outcomes = results.outcome()
-            for index in np.flatnonzero(ended):
-                infos[index] = _ending(int(outcomes[index]), obs[index].copy())
-            obs[ended] = self._fights.reset(which=ended).obs()[ended]
-        return obs, results.reward(), ended.copy(), infos
+            self._fights.reset(which=ended)
+            obs = self._fights.obs()
+        return obs, reward, ended.copy(), infos
 
-    def get_images(self) -> list[Any]:
-        return self._fights.frames() if self.render_mode else [None] * self.num_envs
+    def get_images(self) -> list:
+        return [*(self._fights.frames() or (None,) * self.num_envs)]
 
     def close(self) -> None:
         pass
 
     # There is no object per fight, so this one answers for each of them.
 
-    def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list:
         return [getattr(self, attr_name) for _ in self._get_indices(indices)]
 
-    def env_is_wrapped(self, wrapper_class: type, indices: Any = None) -> list[bool]:
+    def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
         return [False for _ in self._get_indices(indices)]
 
-    def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:
+    def set_attr(self, attr_name: str, value: object, indices: VecEnvIndices = None) -> NoReturn:
         raise NotImplementedError(f"Fights are not objects. Set {attr_name!r} in jaxcombat.make.")
 
-    def env_method(self, method_name: str, *arguments: Any, **keywords: Any) -> list[Any]:
+    def env_method(self, method_name: str, *arguments: object, **keywords: object) -> NoReturn:
         raise NotImplementedError(f"Fights are not objects, and have no method {method_name!r}.")
-
-
-def _ending(outcome: int, obs: np.ndarray) -> dict[str, Any]:
-    return {
-        "outcome": outcome,
-        "is_success": outcome == Outcome.WIN,
-        "TimeLimit.truncated": outcome == Outcome.TIMEOUT,
-        "terminal_observation": obs,
-    }

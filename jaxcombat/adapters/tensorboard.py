@@ -7,7 +7,6 @@ import time
 import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
@@ -24,7 +23,7 @@ class TensorBoard:
         self._file_name = f"events.out.tfevents.{time.time():.6f}.{uuid.uuid4().hex[:8]}"
         self._latest: dict[Path, int] = {}  # the step last written to each folder
 
-    def __call__(self, row: Mapping[str, Any]) -> None:
+    def __call__(self, row: Mapping) -> None:
         metrics = dict(row)
         steps, member = metrics.pop("steps"), metrics.pop("member", None)
         values = [Summary.Value(tag=tag, simple_value=number) for tag, number in _scalars(metrics)]

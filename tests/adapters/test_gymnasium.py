@@ -143,7 +143,7 @@ def test_misuse_is_named():
         GymnasiumEnv(brief(), render_mode="ansi")
     with pytest.raises(ValueError, match="one seed or 4"):
         GymnasiumVectorEnv(brief(), COUNT).reset(seed=[1, 2])
-    with pytest.raises(TypeError, match="scenario's name"):
+    with pytest.raises(TypeError, match=r"must come from jaxcombat\.make"):
         GymnasiumEnv(None)
 
 

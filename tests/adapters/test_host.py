@@ -1,4 +1,6 @@
+import copy
 import os
+import pickle
 import subprocess
 import sys
 
@@ -60,6 +62,27 @@ def test_a_wrong_answer_is_refused_at_once():
         host_pilot(lambda obs: np.zeros(3), brief())
     with pytest.raises(TypeError, match=r"model\.predict"):
         host_pilot(Model(), brief())
+
+
+def test_a_model_with_a_memory_is_refused():
+    def predict(obs, state=None):  # as RecurrentPPO's
+        return obs[:, :3], obs
+
+    with pytest.raises(ValueError, match="has a memory"):
+        host_pilot(predict, brief())
+    with_values = host_pilot(lambda obs: (obs[:, :3], obs[:, 0]), brief())
+    assert_close(with_values.decide((), np.arange(17, dtype=np.float32))[1], np.arange(3))
+
+
+def with_jax_inside(obs):
+    return np.asarray(jax.numpy.tanh(obs[:, :3]))
+
+
+@pytest.mark.parametrize("again", [copy.deepcopy, lambda pilot: pickle.loads(pickle.dumps(pilot))])
+def test_a_copy_stays_apart_from_the_functions_jax(again):
+    pilot = host_pilot(with_jax_inside, brief())
+    devices = again(pilot).controller.anchor.devices()
+    assert devices == pilot.controller.anchor.devices() != {jax.devices()[0]}
 
 
 # With one thread in XLA's pool, this hangs unless the fights run apart from the function's JAX.

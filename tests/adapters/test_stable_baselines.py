@@ -1,4 +1,4 @@
-"""These need PyTorch, which is too large for the usual test environment."""
+"""These need PyTorch, which is too large for the dev extra. `make test EXTRAS=sb3` has it."""
 
 import numpy as np
 import pytest
