@@ -1,28 +1,21 @@
 """Pictures and replays. Importing this loads matplotlib, which `import jaxcombat` does not."""
 
 from jaxcombat.viz.canvas import frame
-from jaxcombat.viz.fight import from_above, in_3d, picture
-from jaxcombat.viz.files import save_replay
-from jaxcombat.viz.interactive import replay
-from jaxcombat.viz.landscape import reward_map
 from jaxcombat.viz.learning import learning_curves
-from jaxcombat.viz.over_time import angles, distance, locks, reward, reward_terms, timeline
-from jaxcombat.viz.standings import tournament_table
+from jaxcombat.viz.maps import reward_map, tournament_table
+from jaxcombat.viz.plots import (
+    angles,
+    distance,
+    from_above,
+    in_3d,
+    locks,
+    picture,
+    reward,
+    reward_terms,
+    timeline,
+)
+from jaxcombat.viz.replays import replay, save_replay
 
-__all__ = [
-    "angles",
-    "distance",
-    "frame",
-    "from_above",
-    "in_3d",
-    "learning_curves",
-    "locks",
-    "picture",
-    "replay",
-    "reward",
-    "reward_map",
-    "reward_terms",
-    "save_replay",
-    "timeline",
-    "tournament_table",
-]
+__all__ = ["angles", "distance", "locks", "reward", "reward_terms", "timeline"]  # over time
+__all__ += ["frame", "from_above", "in_3d", "picture", "replay", "save_replay"]  # in space
+__all__ += ["learning_curves", "reward_map", "tournament_table"]

@@ -1,35 +1,29 @@
 """Learning curves, with bands over seeds."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, PercentFormatter
+from scipy.special import stdtrit
 
-from jaxcombat.arena.statistics import estimate
-from jaxcombat.checks import require_known
-from jaxcombat.training.run import Run
-from jaxcombat.viz.style import literal
+from jaxcombat.checks import look_up, require_known
+from jaxcombat.env.records import Columns
+from jaxcombat.training.run import Run, Runs
+from jaxcombat.viz.style import literal, new_axes
 
-Table = dict[str, np.ndarray]  # one run's metrics, [rows] each, and NaN where a row has none
-
-_X_LABELS = {
-    "steps": "steps of all fights",
-    "updates": "updates",
-    "episodes": "episodes",
-    "seconds": "training time (s)",
-}
+_X_LABELS = {"steps": "steps of all fights", "updates": "updates", "episodes": "episodes"}
+_X_LABELS["seconds"] = "training time (s)"
 _Y_LABELS = {
     "evaluation.win_rate": "win rate in evaluation",
     "return": "return per episode",
     "opponent_return": "opponent's return per episode",
 }
+_RATES = ("evaluation.win_rate", "evaluation.rates.", "rates.")
 
 
 def learning_curves(
-    runs: Any,
+    runs: Run | Sequence[Run] | Mapping,
     axes: Axes | None = None,
     *,
     metric: str | Sequence[str] = "evaluation.win_rate",
@@ -40,111 +34,76 @@ def learning_curves(
     `runs` is a run, a sequence of runs, or a dict from a label to either. A cross marks where a
     run stopped before the others, and the curve goes on without it.
     """
-    require_known("x axis", x, _X_LABELS)
+    x_label, groups = look_up("x axis", x, _X_LABELS), list(_groups(runs))
     metrics = [metric] if isinstance(metric, str) else list(metric)
-    groups = [(label, [_table(run) for run in group]) for label, group in _groups(runs)]
-    known = sorted({name for _, tables in groups for table in tables for name in table})
-    if not known:
+    if not (known := sorted({name for _, tables in groups for table in tables for name in table})):
         raise ValueError("There is nothing to draw: no run has a row of metrics yet.")
-    for name in metrics:
-        require_known("metric", name, known)
-    axes = axes or plt.figure(figsize=(7, 4), layout="constrained").add_subplot()
+    axes = axes or new_axes(7, 4)
     for label, tables in groups:
         for name in metrics:
+            require_known("metric", name, known)
             _draw_curve(axes, tables, name, x, _joined(label, name if len(metrics) > 1 else ""))
-    return _finish(axes, metrics, x)
+    labels = _Y_LABELS | {name: f"{name} (per step)" for name in known if name.startswith("terms.")}
+    shown = ["return"] if set(metrics) == {"return", "opponent_return"} else metrics
+    axes.set(xlabel=x_label, ylabel=literal(_joined(*map(labels.get, shown, shown))))
+    if x != "seconds":
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    if all(name.startswith(_RATES) for name in metrics):
+        axes.set_ylim(-0.02, 1.02)
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.grid(alpha=0.3)
+    axes.legend(fontsize="small")
+    return axes
 
 
 def _joined(*labels: object) -> str:
     return ", ".join(filter(None, map(str, labels)))
 
 
-def _groups(runs: Any, label: str = "") -> Iterator[tuple[str, Sequence]]:
-    """Each set of runs that differ only in their seed."""
+def _groups(runs: object, label: str = "") -> Iterator[tuple[str, list[Columns]]]:
+    """The metrics of each set of runs that differ only in their seed."""
+    if isinstance(runs, Runs):
+        runs = runs.groups() if len(runs.groups()) > 1 or not label else list(runs)
     if isinstance(runs, Mapping):
         for key, inner in runs.items():
             yield from _groups(inner, _joined(label, key))
-    elif hasattr(runs, "groups"):
-        groups = runs.groups()
-        for key, group in groups.items():
-            yield _joined(label, key) if len(groups) > 1 or not label else label, group
-    else:
-        yield label, runs if isinstance(runs, Sequence) and not isinstance(runs, str) else [runs]
+        return
+    group: Sequence = runs if isinstance(runs, Sequence) else [runs]
+    if not all(isinstance(run, Run) for run in group):
+        raise TypeError(f"Learning curves need what jaxcombat.train returns, not {runs!r}.")
+    yield label, [run.columns() for run in group]
 
 
-def _table(run: Any) -> Table:
-    if not isinstance(run, Run):
-        raise TypeError(f"Learning curves need what jaxcombat.train returns, not {run!r}.")
-    return run.columns()
-
-
-def _curve(table: Table, metric: str) -> tuple[np.ndarray, np.ndarray]:
-    """The steps at which a run measured the metric, and its values there."""
-    measured = np.isfinite(table[metric])
-    return table["steps"][measured], table[metric][measured]
-
-
-def _position(tables: list[Table], x: str, steps: Any) -> np.ndarray:
-    """Runs are compared at equal steps, and drawn at the mean x of those that lasted longest."""
-    end = max(table["steps"][-1] for table in tables)
-    positions = [
-        # A row counts only its own episodes.
-        np.interp(steps, table["steps"], table[x].cumsum() if x == "episodes" else table[x])
-        for table in tables
-        if table["steps"][-1] == end
-    ]
-    return np.mean(positions, axis=0)
-
-
-def _summary(values: np.ndarray) -> np.ndarray:
-    """Value, low and high, [3, points], of the runs that reach each point in [runs, points]."""
-    summary = np.empty((3, values.shape[1]))
-    present = np.isfinite(values)
-    for members in np.unique(present, axis=1).T:
-        points = np.all(members == present.T, axis=1)
-        summary[:, points] = estimate(values[members][:, points])
-    return summary
-
-
-def _draw_curve(axes: Axes, tables: list[Table], metric: str, x: str, label: str) -> None:
-    count = len(tables)
-    tables = [table for table in tables if np.isfinite(table.get(metric, np.nan)).any()]
+def _draw_curve(axes: Axes, tables: list[Columns], metric: str, x: str, label: str) -> None:
+    count, tables = len(tables), [t for t in tables if np.isfinite(t.get(metric, np.nan)).any()]
     share = f"{len(tables)} of {count}" if len(tables) < count else count
     seeds = f"{share} seed{'' if count == 1 else 's'}"
     label = literal(f"{label} ({seeds})" if label else seeds)
     if not tables:  # all stopped before their first value, which the legend should still say
         axes.plot([], [], label=label)
         return
-    curves = [_curve(table, metric) for table in tables]
-    steps = np.unique(np.concatenate([at for at, _ in curves]))
-    value, low, high = _summary(np.array([np.interp(steps, *c, np.nan, np.nan) for c in curves]))
-    along = _position(tables, x, steps)
+    curves = [np.array([t["steps"], t[metric]])[:, np.isfinite(t[metric])] for t in tables]
+    steps, ends = np.unique(np.hstack(curves)[0]), [table["steps"][-1] for table in tables]
+    value, reach = _estimate(np.array([np.interp(steps, t, y, np.nan, np.nan) for t, y in curves]))
+    # Runs are compared at equal steps, and drawn at the mean x of those that lasted longest.
+    longest = [table for table in tables if table["steps"][-1] == max(ends)]
+    total = np.cumsum if x == "episodes" else np.asarray  # a row counts only its own episodes
+    along = np.mean([np.interp(steps, table["steps"], total(table[x])) for table in longest], 0)
     [line] = axes.plot(along, value, marker="." if len(steps) <= 30 else "", label=label)
-    if len(tables) > 1:
-        axes.fill_between(along, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
-    for table, (at, values) in zip(tables, curves, strict=True):
-        if table["steps"][-1] < steps[-1]:
-            axes.plot(_position(tables, x, at[-1]), values[-1], "x", color=line.get_color())
+    axes.fill_between(along, value - reach, value + reach, color=line.get_color(), alpha=0.2, lw=0)
+    for end, (at, values) in zip(ends, curves, strict=True):
+        if end < steps[-1]:
+            axes.plot(along[steps == at[-1]], values[-1], "x", color=line.get_color())
 
 
-def _is_rate(metric: str) -> bool:
-    return metric == "evaluation.win_rate" or metric.startswith(("rates.", "evaluation.rates."))
+def _estimate(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The interquartile mean of [runs, points], NaN apart, and half of its 95% interval.
 
-
-def _quantity(metrics: list[str]) -> str:
-    if set(metrics) == {"return", "opponent_return"}:
-        return _Y_LABELS["return"]
-    units = {name: f"{name} (per step)" for name in metrics if name.startswith("terms.")}
-    return ", ".join((_Y_LABELS | units).get(name, name) for name in metrics)
-
-
-def _finish(axes: Axes, metrics: list[str], x: str) -> Axes:
-    axes.set(xlabel=_X_LABELS[x], ylabel=literal(_quantity(metrics)))
-    if x != "seconds":
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    if all(map(_is_rate, metrics)):
-        axes.set_ylim(-0.02, 1.02)
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.grid(alpha=0.3)
-    axes.legend(fontsize="small")
-    return axes
+    That is Yuen's t interval. A bootstrap's is far too narrow with the usual few seeds.
+    """
+    count = np.isfinite(values).sum(0)
+    cut, kept = count // 4, count - count // 4 * 2
+    edges = np.take_along_axis(np.sort(values, 0), np.array([cut, cut + kept - 1]), 0)
+    clipped = np.clip(values, *edges)
+    error = np.sqrt(count * np.nanvar(clipped, 0) / np.maximum(kept * (kept - 1), 1))
+    return (np.nansum(clipped, 0) - cut * edges.sum(0)) / kept, error * stdtrit(kept - 1, 0.975)

@@ -35,9 +35,13 @@ def test_names_stay_plain_text(episode, draw):
     assert set(SHOWN) <= set(shown_text(getattr(jc.viz, draw)(episode, names=NAMES)))
 
 
-def test_a_scenario_s_name_stays_plain_text(episode):
-    renamed = dataclasses.replace(episode, env=dataclasses.replace(episode.env, name=NAMES[1]))
-    title = f"{SHOWN[1]}: WIN after {episode.time[-1]:g} s"
+def test_the_title_names_what_differs_in_plain_text(episode):
+    def pilot(key, fight):
+        return jc.Loads(0.0, 0.0, 1.0)
+
+    pilot.__name__ = NAMES[1]
+    renamed = dataclasses.replace(episode, env=jc.make("circle-v0", opponent=pilot))
+    title = f"circle-v0 (opponent={SHOWN[1]}): WIN after {episode.time[-1]:g} s"
     assert title in shown_text(jc.viz.picture(renamed).axes)
 
 

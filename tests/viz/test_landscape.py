@@ -42,7 +42,7 @@ def test_a_user_s_terms_are_summed_and_a_nan_shows():
 
 
 def test_bad_input_is_named():
-    with pytest.raises(TypeError, match="needs an environment"):
+    with pytest.raises(TypeError, match=r"must come from jaxcombat\.make"):
         jc.viz.reward_map(jc.rewards.shaped)
     with pytest.raises(ValueError, match="reach must lie in"):
         jc.viz.reward_map(circle(), reach=0)

@@ -15,28 +15,18 @@ def run(*win_rates, seconds=1.0):
     ]
     for row, win_rate in zip(rows[1::2], win_rates, strict=True):
         row["evaluation"] = {"win_rate": win_rate}
-    return jc.Run(plan=None, policy=None, metrics=rows)
+    return jc.Run(plan=None, policy=None, metrics=rows, steps=100 * len(rows))
 
 
-class Sweep(list):
-    def groups(self):
-        return {"slow": self[:2], "fast": self[2:]}
-
-
-def test_the_line_and_the_band_are_scipy_s():
-    rates = np.random.default_rng(0).random((12, 3))
+@pytest.mark.parametrize("seeds", [2, 3, 5, 12])
+def test_the_line_is_scipy_s_and_the_band_holds_the_truth_19_times_in_20(seeds):
+    rates = np.random.default_rng(0).normal(0.5, 0.1, (seeds, 2000))
     axes = jc.viz.learning_curves([run(*seed) for seed in rates])
-    middle = stats.trim_mean(rates, 0.25)
-    np.testing.assert_allclose(curves(axes)["12 seeds"], [[200, 400, 600], middle])
-    interval = stats.bootstrap(
-        [rates],
-        lambda values, axis: stats.trim_mean(values, 0.25, axis),
-        method="percentile",
-        random_state=0,
-    ).confidence_interval
+    steps, middle = curves(axes)[f"{seeds} seeds"]
+    np.testing.assert_allclose(middle, stats.trim_mean(rates, 0.25))
     x, y = axes.collections[0].get_paths()[0].vertices.T
-    band = [[y[x == step].min(), y[x == step].max()] for step in (200, 400, 600)]
-    np.testing.assert_allclose(np.transpose(band), interval, atol=0.03)
+    covered = [y[x == step].min() < 0.5 < y[x == step].max() for step in steps]
+    assert np.mean(covered) == pytest.approx(0.95, abs=0.025)
 
 
 def test_a_run_that_stopped_is_marked_and_then_left_out():
@@ -48,7 +38,7 @@ def test_a_run_that_stopped_is_marked_and_then_left_out():
 
 
 def test_a_sweep_has_a_curve_for_each_group():
-    sweep = Sweep([run(0.1), run(0.3), run(0.9)])
+    sweep = jc.Runs((run(0.1), run(0.3), run(0.9)), ("slow", "slow", "fast"), {})
     drawn = curves(jc.viz.learning_curves({"td3": sweep, "dqn": run(0.5)}))
     values = {label: curve[1, 0] for label, curve in drawn.items()}
     assert values == {"td3, slow (2 seeds)": 0.2, "td3, fast (1 seed)": 0.9, "dqn (1 seed)": 0.5}

@@ -5,6 +5,8 @@ import pytest
 from matplotlib.figure import Figure
 
 import jaxcombat as jc
+from tests.helpers import KEY
+from tests.own_parts import Health
 from tests.viz.helpers import curves, direction
 
 
@@ -56,3 +58,18 @@ def test_bad_input_is_named(episode):
         jc.viz.reward(episode, term="angel")
     with pytest.raises(ValueError, match="needs 5 axes, but got 1"):
         jc.viz.reward_terms(episode, Figure().add_subplot())
+
+
+def test_a_users_rule_shows_health_and_a_long_title_fits():
+    changes = {"opponent": "straight", "rule": Health(), "range": 1200.5, "cone": 0.612345}
+    env = jc.make("circle-v0", **changes)
+    episode = jc.rollout(env, "expert", KEY, 1, 400).episode()
+    axes = jc.viz.timeline(episode)[2]
+    assert (axes.get_ylabel(), list(curves(axes))) == ("health", ["own", "opponent", "loses"])
+    health = curves(axes)["opponent"][1]
+    assert (health[0], health[-1], episode.outcome.name) == (1, 0, "WIN")
+    [title] = axes.figure.texts
+    title.set_fontsize(20)  # at which one line is far too wide
+    axes.figure.draw_without_rendering()
+    assert "opponent=straight" in title.get_text()
+    assert 0 <= title.get_window_extent().x0 < title.get_window_extent().x1 <= axes.figure.bbox.x1
