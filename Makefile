@@ -2,9 +2,21 @@
 PYTHON ?= python3
 VENV ?= .venv
 EXTRAS ?=
+PINS ?=
+NEWEST_PYTHON ?= python3.12
 comma := ,
 
-.PHONY: run test lint
+.PHONY: run test lint test-lowest test-newest
+
+# Each required library at work, in about a minute.
+QUICK := tests/test_cli.py::test_train_draws_a_fight_and_evaluate_repeats_its_report \
+	tests/store/test_formats.py::test_a_run_of_format_1 \
+	tests/uncertainty/test_transport.py::test_unequal_sets_are_as_far_as_scipy_finds_them \
+	$(foreach case,expert-v0 fog-v0 SameStep pettingzoo, \
+		'tests/pinned/test_pinned.py::test_fights_are_flown_as_they_were[$(case)]') \
+	tests/adapters/test_conventions.py::test_every_way_to_make_it_has_one_time_limit \
+	tests/adapters/test_processes.py::test_gymnasiums_async_vector_flies_as_ours_does \
+	tests/viz/test_fight.py tests/viz/test_learning.py tests/viz/test_standings.py
 
 run: $(VENV)/installed-run-$(EXTRAS)
 	$(VENV)/bin/jaxcombat train td3-lstm circle-v0 --seed 0 --out runs/circle
@@ -17,6 +29,21 @@ lint: $(VENV)/installed-dev-$(EXTRAS)
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
 
+# The ends of pyproject.toml's bounds, each in an environment of its own. pip has no "lowest".
+test-lowest: INTERPRETER = $(VENV)/bin/python
+test-lowest: RESOLUTION = lowest-direct
+test-newest: INTERPRETER = $(NEWEST_PYTHON)
+test-newest: RESOLUTION = highest
+test-lowest test-newest: $(VENV)/bin/uv
+	$< venv --quiet --clear --python $(INTERPRETER) $(VENV)/$@
+	$< pip install --quiet --python $(VENV)/$@ --resolution $(RESOLUTION) \
+		--requirement pyproject.toml --extra gymnasium --extra pettingzoo 'pytest>=8'
+	$< pip freeze --python $(VENV)/$@ | grep -E '^(flax|gymnasium|jax|numpy|optax)='
+	$(VENV)/$@/bin/pytest -q $(QUICK)
+
+$(VENV)/bin/uv: | $(VENV)/bin/pip
+	$(VENV)/bin/pip install --quiet uv
+
 $(VENV)/bin/pip:
 	$(PYTHON) -m venv $(VENV)
 
@@ -25,5 +52,5 @@ $(VENV)/installed-run-$(EXTRAS): pyproject.toml | $(VENV)/bin/pip
 	touch $@
 
 $(VENV)/installed-dev-$(EXTRAS): pyproject.toml | $(VENV)/bin/pip
-	$(VENV)/bin/pip install --quiet --editable '.[dev$(if $(EXTRAS),$(comma)$(EXTRAS))]'
+	$(VENV)/bin/pip install --quiet --editable '.[dev$(if $(EXTRAS),$(comma)$(EXTRAS))]' $(PINS)
 	touch $@

@@ -77,7 +77,7 @@ def _server(*caller: int) -> Connection:
     ours, theirs = multiprocessing.Pipe()
     os.set_inheritable(theirs.fileno(), True)
     command = [sys.executable, "-c", _SERVE, str(theirs.fileno()), *map(str, sys.path)]
-    os.posix_spawn(sys.executable, command, os.environ, setsid=True)  # out of Ctrl-C's reach
+    os.posix_spawn(sys.executable, command, os.environ, setpgroup=0)  # out of Ctrl-C's reach
     ours.send(jax.config.values | {"jax_platforms": "cpu"})  # a GPU's memory is the parent's
     return ours
 
