@@ -82,6 +82,8 @@ def action_bounds(env: Env, seat: int = 0) -> list[list]:
 
 def in_order(space: ActionSpace, actions: object, batch: tuple[int, ...] = ()) -> object:
     """The actions as they are or, if their numbers have names, put in order by those."""
+    if type(actions) is np.ndarray and not actions.dtype.names:
+        return actions  # the usual case, at once
     if isinstance(actions, Loads) or (isinstance(actions, Controls) and space.name != "controls"):
         space.as_array(actions)  # which refuses them
     rows = [actions, *actions] if isinstance(actions, list | tuple) else [actions]

@@ -19,7 +19,7 @@ from jax.tree_util import PyTreeDef
 from jaxcombat._xla.digest import is_key
 from jaxcombat._xla.hints import as_one_kernel
 from jaxcombat._xla.numerics import select
-from jaxcombat._xla.programs import Program, jit, program
+from jaxcombat._xla.programs import jit, program
 from jaxcombat._xla.streams import Stream
 from jaxcombat.adapters import processes
 from jaxcombat.adapters.spaces import action_bounds, as_env, checked_actions, observation_bounds
@@ -128,7 +128,7 @@ class Engine:
         self.env, self.seats = as_env(env, settings), seats
         flown = self.env if seats == 1 else dataclasses.replace(self.env, opponent=None)
         self.packed, self.blank, self.layouts, self.bounds = _prepare(flown, seats=seats)
-        self.programs: dict[tuple, Program] = {}  # held, since a look-up takes as long as a step
+        self.programs: dict[tuple, Callable] = {}  # held, since a look-up takes as long as a step
 
     def describe(self, count: int) -> tuple[Facts, dict]:
         """The facts, and blank states for the first reset to fill."""
@@ -146,7 +146,8 @@ class Engine:
         arguments, kind = (self.packed, state, given), (one, len(given))
         if kind not in self.programs:
             static = {"one": one, "seats": self.seats, "layouts": self.layouts}
-            self.programs[kind] = program(_for_all, *arguments, **static)
+            compiling = program(_for_all, *arguments, **static).start_compiling(*arguments)
+            self.programs[kind] = compiling.result()
         return self.programs[kind](*arguments)
 
 
@@ -179,7 +180,7 @@ class Stepper:
         orders = np.full((self.count, 3), FOLLOW, np.uint32)
         if seed is not None or not self._table.size:
             for index, number in self._seeds(seed).items():
-                orders[index] = SEED, *divmod(number, 2**32)
+                orders[index] = SEED, *divmod(number % 2**64, 2**32)
         orders[:, 0] *= which
         told = self._table
         self._run(_reset, orders)
@@ -233,7 +234,7 @@ class Stepper:
         return [viz.frame(Aircraft(*table[OWN]), Aircraft(*table[OPPONENT])) for table in tables]
 
     def require_running(self) -> None:
-        if self.ended.any():
+        if np.count_nonzero(self.ended):  # quicker than `any`
             raise RuntimeError("A fight has ended. Call reset before the next step.")
 
     def _require_begun(self) -> None:
@@ -247,16 +248,19 @@ class Stepper:
     def _seeds(self, seed: Seeds) -> dict[int, int]:
         """The seed of each fight that takes one. At first all do, by chance if none is given."""
         if isinstance(seed, int | np.integer):
-            seed = range(int(seed), int(seed) + self.count)
-        if seed is not None and (not hasattr(seed, "__len__") or len(seed) != self.count):
+            return dict(enumerate(range(first := _narrowed(seed), first + self.count)))
+        seeds = [None] * self.count if seed is None else seed
+        if np.shape(np.array(seeds, object)) != (self.count,):
             raise ValueError(f"Expected one seed or {self.count}, but got {seed!r}.")
+        given = {index: _narrowed(each) for index, each in enumerate(seeds) if each is not None}
         chance = np.random.default_rng().integers(2**63, size=0 if self._table.size else self.count)
-        seeds = dict(enumerate(chance.tolist()))
-        for index, number in enumerate(() if seed is None else seed):
-            if number is not None:
-                require_count("seed", number, 0, 2**128 + self.count)  # as Gymnasium's own are
-                seeds[index] = sum(divmod(int(number), 2**64)) % 2**64
-        return seeds
+        return dict(enumerate(chance.tolist())) | given
+
+
+def _narrowed(seed: int | np.integer) -> int:
+    """Gymnasium's own seeds have 128 bits, and a stream has 64."""
+    require_count("seed", seed, 0, 2**128)
+    return sum(divmod(int(seed), 2**64))
 
 
 def flags(outcome: Any) -> tuple:
