@@ -6,11 +6,14 @@ Here each kind of call gets a jitted function of its own, and only the latest ar
 """
 
 import functools
+import multiprocessing
+import os
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Generic, ParamSpec, TypeVar, cast
 
 import jax
+from jax._src.xla_bridge import backends_are_initialized  # JAX has no public way to ask
 from jax.stages import Compiled, Traced
 
 from jaxcombat._xla.hints import compiler_options
@@ -23,6 +26,27 @@ PROGRAMS_KEPT = 32
 # Only XLA works on these threads. Tracing runs Python, with its settings and caches, and so stays
 # on the caller's. They also finish before Python exits, where an abandoned compilation crashes it.
 _COMPILERS = ThreadPoolExecutor(2)
+
+# A fork copies none of JAX's threads. It may have come before this import.
+_was_forked = multiprocessing.parent_process() and multiprocessing.get_start_method(True) == "fork"
+has_threads = not (_was_forked and backends_are_initialized())
+
+
+def _after_fork() -> None:
+    global has_threads
+    has_threads = not backends_are_initialized()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def require_threads() -> None:
+    if not has_threads:
+        raise RuntimeError(
+            "This process was forked from one that had used JAX, so JAX would wait here for ever. "
+            "Start your workers with multiprocessing.get_context('spawn')."
+        )
 
 
 class Program(Generic[Result]):
@@ -56,6 +80,7 @@ def program(
     function: Callable[..., Result], *arguments: object, **static: Hashable
 ) -> Program[Result]:
     """The program for `function(*arguments, **static)`, outside every transformation."""
+    require_threads()
     leaves, structure = jax.tree.flatten(arguments)
     settings = str(jax.config.values)  # such as x64, which the compiled program has built in
     return _cached(function, (structure, tuple(map(_kind, leaves)), settings), **static)
@@ -72,6 +97,7 @@ def jit(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
 
     @functools.wraps(function)
     def call(*arguments: object, **static: Hashable) -> Result:
+        require_threads()
         leaves, structure = jax.tree.flatten(arguments)
         return _cached(function, (structure, *map(_shape, leaves)), **static).jitted(*arguments)
 

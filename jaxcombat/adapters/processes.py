@@ -15,25 +15,13 @@ from multiprocessing.connection import Connection
 from typing import Self, TypeVar
 
 import jax
-from jax._src.xla_bridge import backends_are_initialized  # JAX has no public way to ask
 
+from jaxcombat._xla import programs
 from jaxcombat.checks import import_extra
 
 Result = TypeVar("Result")
 
 _SERVE = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(sys.argv[1])"
-# A fork may have come before this import.
-_was_forked = multiprocessing.parent_process() and multiprocessing.get_start_method(True) == "fork"
-has_threads = not (_was_forked and backends_are_initialized())
-
-
-def _after_fork() -> None:
-    global has_threads
-    has_threads = not backends_are_initialized()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
 
 
 class Portable:
@@ -57,7 +45,7 @@ class Portable:
         return self
 
     def call(self, method: Callable[..., Result], *arguments: object) -> Result:
-        if has_threads:
+        if programs.has_threads:
             return method(self._built, *arguments)
         server = _server(os.getpid(), threading.get_ident(), jax.enable_x64.value)
         try:

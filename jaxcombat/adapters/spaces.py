@@ -6,8 +6,7 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from jaxcombat._xla.programs import jit
-from jaxcombat.adapters import processes
+from jaxcombat._xla.programs import jit, require_threads
 from jaxcombat.env.env import Env, make, require_env
 from jaxcombat.env.settings import Settings
 from jaxcombat.game.flight import Aircraft, Airframe, Controls, Loads, RandomAirframe
@@ -23,8 +22,7 @@ _ACTION_NAMES = {"continuous": ("throttle", "sideways", "upward"), "controls": C
 
 
 def as_env(env: Env | str, settings: Settings) -> Env:
-    if not processes.has_threads:
-        raise RuntimeError("JAX was in use before this fork, and would hang. Use 'spawn' instead.")
+    require_threads()
     if isinstance(env, str):
         return make(env, **settings)
     require_env(env)

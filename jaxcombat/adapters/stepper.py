@@ -16,6 +16,7 @@ from gymnasium.spaces import Box, Discrete, Space
 from jax import Array
 from jax.tree_util import PyTreeDef
 
+from jaxcombat._xla import programs
 from jaxcombat._xla.digest import is_key
 from jaxcombat._xla.hints import as_one_kernel
 from jaxcombat._xla.numerics import select
@@ -160,7 +161,7 @@ class Stepper:
         require_count("num_envs", count)
         if render_mode is not None:
             require_known("render_mode", render_mode, RENDER_MODES)
-        if processes.has_threads:  # so that a pickle holds users' parts as they are now
+        if programs.has_threads:  # so that a pickle holds users' parts as they are now
             env, settings = as_env(env, settings), {}
         self._engine = processes.Portable(functools.partial(Engine, env, settings, seats))
         self.facts, self._state = self._engine.call(Engine.describe, count)

@@ -1,4 +1,4 @@
-"""Summaries of a few noisy runs, as Agarwal et al. (2021) recommend them, and ratings.
+"""Summaries of a few noisy runs, and ratings.
 
 Ratings are on the Elo scale: the Bradley-Terry model, fitted to all fights at once. A pilot rated
 d above another is expected to score 1 / (1 + 10^(-d / 400)) against it.
@@ -16,32 +16,29 @@ RESAMPLES = 2000
 
 
 class Estimate(NamedTuple):
-    """An interquartile mean and its 95% interval."""
+    """A value and its 95% interval."""
 
     value: np.ndarray
     low: np.ndarray
     high: np.ndarray
 
 
-def interquartile_mean(values: ArrayLike) -> np.ndarray:
-    """The mean of the middle half along the first axis. Under four values it is the mean."""
-    ordered = np.sort(np.asarray(values, float), axis=0)
-    cut = len(ordered) // 4
-    return ordered[cut : len(ordered) - cut].mean(axis=0)
-
-
 def estimate(values: ArrayLike) -> Estimate:
-    """From [runs, ...], with a percentile bootstrap over the runs. The draws are fixed."""
+    """The mean of the middle half of [runs, ...], NaN apart. Under four runs it is the mean.
+
+    The interval is Yuen's for trimmed means. A bootstrap's is far too narrow with few seeds.
+    """
     from scipy.special import stdtrit  # slow to import, and needed only here
 
     values = np.asarray(values, float)
-    count, middle = len(values), interquartile_mean(values)
-    if 1 < count < 10:  # where a bootstrap is far too narrow, and Student's interval is not
-        reach = stdtrit(count - 1, 0.975) * values.std(axis=0, ddof=1) / math.sqrt(count)
-        return Estimate(middle, middle - reach, middle + reach)
-    draws = np.random.default_rng(0).integers(count, size=(RESAMPLES, count))
-    means = [interquartile_mean(values[draw]) for draw in draws]
-    return Estimate(middle, *np.quantile(means, [0.025, 0.975], axis=0))
+    count = np.isfinite(values).sum(0)
+    cut, kept = count // 4, count - count // 4 * 2
+    edges = np.take_along_axis(np.sort(values, 0), np.array([cut, cut + kept - 1]), 0)
+    clipped = np.clip(values, *edges)
+    middle = (np.nansum(clipped, 0) - cut * edges.sum(0)) / kept
+    error = np.sqrt(count * np.nanvar(clipped, 0) / np.maximum(kept * (kept - 1), 1))
+    reach = error * stdtrit(np.maximum(kept - 1, 1), 0.975)
+    return Estimate(middle, middle - reach, middle + reach)
 
 
 MEAN_RATING = 1000.0

@@ -74,6 +74,10 @@ class ActionSpace(NamedTuple):
                 f"With actions={self.name!r} an action is {self.description}, not "
                 f"{type(action).__name__}. To step with Controls, use actions='controls'."
             )
+        if hasattr(action, "keys"):
+            raise TypeError(
+                "An action is an array, and names in a dict or a table would be ignored."
+            )
         return jnp.asarray(action)
 
     def decode(self, given: object, fight: Fight) -> Command:

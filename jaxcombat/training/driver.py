@@ -13,7 +13,6 @@ import numpy as np
 from jax.experimental import multihost_utils
 from tqdm import tqdm
 
-from jaxcombat.arena.statistics import interquartile_mean
 from jaxcombat.env.labels import title
 from jaxcombat.store import storage
 from jaxcombat.store.folder import CHECKPOINT, BatchFolder, Folder, Row
@@ -208,7 +207,7 @@ def _progress_bar(trainer: Trainer, steps: int, options: Options) -> tqdm:
 def _show(bar: tqdm, rows: list[Row]) -> None:
     """From the latest row of each member that went on."""
     if wins := [row["evaluation"]["win_rate"] for row in rows if "evaluation" in row]:
-        bar.set_postfix(wins=f"{interquartile_mean(wins):.0%}", refresh=False)
+        bar.set_postfix(wins=f"{np.mean(wins):.0%}", refresh=False)
     if rows:
         bar.update(min(rows[0]["steps"], bar.total) - bar.n)
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, PercentFormatter
-from scipy.special import stdtrit
 
+from jaxcombat.arena.statistics import estimate
 from jaxcombat.checks import look_up, require_known
 from jaxcombat.env.records import Columns
 from jaxcombat.training.run import Run, Runs
@@ -84,26 +84,13 @@ def _draw_curve(axes: Axes, tables: list[Columns], metric: str, x: str, label: s
         return
     curves = [np.array([t["steps"], t[metric]])[:, np.isfinite(t[metric])] for t in tables]
     steps, ends = np.unique(np.hstack(curves)[0]), [table["steps"][-1] for table in tables]
-    value, reach = _estimate(np.array([np.interp(steps, t, y, np.nan, np.nan) for t, y in curves]))
+    value, low, high = estimate([np.interp(steps, t, y, np.nan, np.nan) for t, y in curves])
     # Runs are compared at equal steps, and drawn at the mean x of those that lasted longest.
     longest = [table for table in tables if table["steps"][-1] == max(ends)]
     total = np.cumsum if x == "episodes" else np.asarray  # a row counts only its own episodes
     along = np.mean([np.interp(steps, table["steps"], total(table[x])) for table in longest], 0)
     [line] = axes.plot(along, value, marker="." if len(steps) <= 30 else "", label=label)
-    axes.fill_between(along, value - reach, value + reach, color=line.get_color(), alpha=0.2, lw=0)
+    axes.fill_between(along, low, high, color=line.get_color(), alpha=0.2, lw=0)
     for end, (at, values) in zip(ends, curves, strict=True):
         if end < steps[-1]:
             axes.plot(along[steps == at[-1]], values[-1], "x", color=line.get_color())
-
-
-def _estimate(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The interquartile mean of [runs, points], NaN apart, and half of its 95% interval.
-
-    That is Yuen's t interval. A bootstrap's is far too narrow with the usual few seeds.
-    """
-    count = np.isfinite(values).sum(0)
-    cut, kept = count // 4, count - count // 4 * 2
-    edges = np.take_along_axis(np.sort(values, 0), np.array([cut, cut + kept - 1]), 0)
-    clipped = np.clip(values, *edges)
-    error = np.sqrt(count * np.nanvar(clipped, 0) / np.maximum(kept * (kept - 1), 1))
-    return (np.nansum(clipped, 0) - cut * edges.sum(0)) / kept, error * stdtrit(kept - 1, 0.975)

@@ -119,7 +119,7 @@ def test_a_forked_pool_flies_what_it_inherits_or_is_sent_and_names_what_it_canno
             there(GymnasiumEnv, "circle-v0", rnage=1)
         with pytest.raises(TypeError, match=r"cannot pickle '_thread\.lock'"):
             there(make_with_a_lock)
-        with pytest.raises(RuntimeError, match=r"before this fork.*'spawn'"):
+        with pytest.raises(RuntimeError, match=r"was forked.*'spawn'"):
             there(adapters.host_pilot, abs, "circle-v0")
         flights = there(fly, game), there(fly_inherited)
     assert_close(flights, (fly(game),) * 2)
@@ -154,3 +154,15 @@ def test_stable_baselines_processes_fly_as_our_vector_does():
     for actions in random_actions(30, 1):
         assert_close(ours.step(actions)[:3], theirs.step(actions)[:3])
     theirs.close()
+
+
+@forks
+def test_the_librarys_own_calls_are_refused_in_a_forked_worker_and_work_in_a_spawned_one():
+    def evaluated(method):
+        with multiprocessing.get_context(method).Pool(1) as pool:
+            return pool.apply_async(jc.evaluate, ("expert", env, 4)).get(PATIENCE)
+
+    env = brief().replace(reward=height)
+    with pytest.raises(RuntimeError, match="spawn"):
+        evaluated("fork")
+    assert_close(evaluated("spawn").returns, jc.evaluate("expert", env, 4).returns)

@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 import jaxcombat as jc
@@ -103,3 +104,9 @@ def test_an_action_of_the_wrong_kind_is_refused(actions, action, message):
 def test_controls_are_an_action_in_their_own_space():
     state, _ = calm().reset(KEY, start=(OWN, FAR))
     assert calm().step(state, jc.Controls(2.0, 1.0, 0.0))[0].own.speed == pytest.approx(254.905)
+
+
+def test_an_action_with_names_is_not_read_by_position():
+    state, _ = calm().reset(KEY)
+    with pytest.raises(TypeError, match="names"):
+        calm().step(state, pd.Series({"nz": 1.0, "nx": 0.0, "roll": 0.0}))
