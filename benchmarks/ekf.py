@@ -1,35 +1,29 @@
-"""Time and memory of a filter update, beside Adam, filterpy and the bare matrix products.
+"""What a filter update costs beside Adam's, and how it stands up to float32.
 
 python -m benchmarks.ekf               # the three parts below
-python -m benchmarks.ekf headline      # the comparisons at batch 64, and peak memory
-python -m benchmarks.ekf grid          # 500 to 100,000 weights, batches of 32 to 1,024
-python -m benchmarks.ekf stability     # 100,000 float32 updates on degenerate data
+python -m benchmarks.ekf headline      # each covariance at batches of 64 and 1,024
+python -m benchmarks.ekf raw           # raw states in metres, in float32 and float64
+python -m benchmarks.ekf stability     # 20,000 float32 updates on degenerate data
 """
 
 import argparse
 import functools
-import itertools
-import multiprocessing
-from pathlib import Path
+import statistics
+import time
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from filterpy.kalman import KalmanFilter
-from jax.flatten_util import ravel_pytree
 
-from benchmarks.common import first_and_steady, publish
+import jaxcombat as jc
+from benchmarks.common import publish
 from jaxcombat.checks import size_in_bytes
 from jaxcombat.ekf import ekf
 
 FEATURES, ACTIONS = 20, 7
-STRUCTURES = ("full", "neuron", "diagonal")
-WIDTHS = (12, 32, 58, 128, 302)  # about 500, 2,000, 5,000, 20,000 and 100,000 weights
-BATCHES = (32, 64, 256, 1024)
-WIDEST_FULL = 58  # the next width's full covariance takes 1.6 GB
-WIDEST_FILTERPY = 32  # its cost grows with the cube of the weights
+STRUCTURES = ("full", "layer", "neuron", "diagonal")
 
 
 class Network(nn.Module):
@@ -81,116 +75,77 @@ def adam_step(params, predict):
     return step, (params, optimiser.init(params))
 
 
-def multiply_adds(covariances, batch):
-    """The arithmetic floor: P Hᵀ and U Uᵀ, then H (P Hᵀ) and the whitening."""
-    entries = sum(covariance.size for covariance in covariances)
-    weights = sum(covariance[..., 0].size for covariance in covariances)
-    return 2 * batch * entries + 2 * batch**2 * weights
-
-
-@functools.cache
-def peak_rate():
-    """Multiply-adds per second in a large float32 matrix product."""
-    matrix = jnp.ones((2048, 2048))
-    product = jax.jit(functools.partial(jnp.matmul, precision="highest"))
-    return 2048**3 / first_and_steady(lambda: product(matrix, matrix))[1]
-
-
-def time_scan(step, carry, data, budget):
-    """Time steps as a training loop takes them: in a jitted scan that owns its state."""
-    steps = len(jax.tree.leaves(data)[0])
+def cost(method, width, batch):
+    """Milliseconds for each update in a jitted scan, once warm, and the state's megabytes."""
+    params, predict = problem(width)
+    is_cheap = method in ("adam", "layer")
+    step, carry = (
+        adam_step(params, predict) if method == "adam" else filter_step(method, params, predict)
+    )
+    steps = 100 if is_cheap else max(2, 512 // batch)  # the layer form's renewals come every 25
     scan = jax.jit(functools.partial(jax.lax.scan, step), donate_argnums=0)
-
-    def call():
-        nonlocal carry
-        carry, outputs = scan(carry, data)
-        return carry, outputs
-
-    first, steady = first_and_steady(call, budget)
-    memory = scan.lower(carry, data).compile().memory_analysis()
-    row = {
-        "ms": 1e3 * steady / steps,
-        "compile s": first - steady,
-        "state MB": size_in_bytes(carry) / 1e6,
-        "scratch MB": memory.temp_size_in_bytes / 1e6,
-    }
-    return row, carry
-
-
-def measure(method, width, batch, budget):
-    params, predict = problem(width)
-    row = {"method": method, "weights": ravel_pytree(params)[0].size, "batch": batch}
-    if method == "adam":
-        return row | time_scan(*adam_step(params, predict), batches(50, batch), budget)[0]
-    step, carry = filter_step(method, params, predict)
-    floor = multiply_adds(carry[1].covariance, batch) / peak_rate()
-    steps = int(np.clip(0.03 / floor, 1, 100))
-    timing, (_, state) = time_scan(step, carry, batches(steps, batch), budget)
-    assert state.skipped == 0
-    return row | timing | {"floor ms": 1e3 * floor}
-
-
-def measure_filterpy(width, batch, dtype):
-    """The textbook filter's update alone: the Jacobian and the drift are given to it for free."""
-    params, predict = problem(width)
-    inputs, targets = jax.tree.map(lambda array: array[0], batches(1, batch))
-    weights, unravel = ravel_pytree(params)
-    gradient = jax.grad(lambda weights, sample: predict(unravel(weights), sample))
-    jacobian = np.asarray(jax.jit(jax.vmap(gradient, (None, 0)))(weights, inputs), dtype)
-    textbook = KalmanFilter(dim_x=weights.size, dim_z=batch)
-    textbook.P *= 0.1
-    for name in ("x", "P", "R", "_I"):  # one float64 array would promote all the others
-        setattr(textbook, name, getattr(textbook, name).astype(dtype))
-    _, steady = first_and_steady(lambda: textbook.update(np.asarray(targets, dtype), H=jacobian))
-    assert textbook.P.dtype == dtype
-    method = f"filterpy {dtype}"
-    return {"method": method, "weights": weights.size, "batch": batch, "ms": 1e3 * steady}
-
-
-def measure_products(width, batch):
-    """The full update's four matrix products and nothing else, into memory that is reused."""
-    size = ravel_pytree(problem(width)[0])[0].size
-
-    @jax.default_matmul_precision("highest")
-    def step(covariance, transposed):
-        cross = covariance @ transposed
-        factor = cross @ (transposed.T @ cross)
-        return factor @ factor.T, None
-
-    # A dense product takes as long on zeros, and they cannot overflow from step to step.
-    timing, _ = time_scan(step, jnp.zeros((size, size)), jnp.ones((4, size, batch)), budget=1.0)
-    return {"method": "products alone", "weights": size, "batch": batch, "ms": timing["ms"]}
-
-
-def peak_megabytes(width):
-    """Train a per-neuron filter, and read this process's peak resident memory (Linux only)."""
-    measure("neuron", width, 64, budget=1.0)
-    status = Path("/proc/self/status").read_text()
-    return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+    # Other processes may share a core, so on a CPU the clock is this process's own.
+    clock = time.process_time if jax.default_backend() == "cpu" else time.perf_counter
+    data, times = batches(steps, batch), []
+    for _ in range(5):
+        start = clock()
+        carry, _ = jax.block_until_ready(scan(carry, data))
+        times.append(clock() - start)
+    assert method == "adam" or carry[1].skipped == 0
+    return 1e3 * statistics.median(times[2:]) / steps, size_in_bytes(carry[1]) / 1e6
 
 
 def headline():
-    cases = [(method, 32) for method in ("adam", *STRUCTURES)]
-    cases += [("full", 58), ("adam", 64), ("neuron", 64), ("neuron", 256)]
-    rows = [measure(method, width, 64, budget=1.0) for method, width in cases]
-    rows.append(measure_products(58, 64))
-    # Last, because NumPy's threads keep spinning for a while after a product.
-    rows += [measure_filterpy(32, 64, dtype) for dtype in ("float32", "float64")]
-    with multiprocessing.get_context("spawn").Pool(1) as fresh_process:
-        peak = fresh_process.apply(peak_megabytes, (256,))
-    print(f"Peak memory of a process that trains a 256×256 network: {peak:.0f} MB")
-    print(f"The floor assumes {peak_rate() / 1e9:.0f} billion multiply-adds per second.")
-    publish("ekf_headline", rows, peak_megabytes=peak, multiply_adds_per_second=peak_rate())
-
-
-def grid(widths):
     rows = []
-    for width, batch in itertools.product(widths, BATCHES):
-        methods = [name for name in ("adam", *STRUCTURES) if name != "full" or width <= WIDEST_FULL]
-        rows += [measure(method, width, batch, budget=0.1) for method in methods]
-        if width <= WIDEST_FILTERPY:
-            rows.append(measure_filterpy(width, batch, "float32"))
-    publish("ekf_grid", rows, multiply_adds_per_second=peak_rate())
+    for width, methods in ((58, STRUCTURES), (256, STRUCTURES[1:])):
+        weights = sum(leaf.size for leaf in jax.tree.leaves(problem(width)[0]))
+        for method in ("adam", *methods):
+            (small, megabytes), (large, _) = (cost(method, width, batch) for batch in (64, 1024))
+            row = {"weights": weights, "method": method, "ms at 64": small, "ms at 1,024": large}
+            rows.append(row | {"ratio": large / small, "state MB": megabytes})
+    publish("ekf_headline", rows)
+
+
+@functools.cache
+def raw_states():
+    """400 batches of 64: both aircraft's states in SI units, and their distance in kilometres."""
+    fights = jc.rollout(jc.make("expert-v0"), "expert", jax.random.key(0), 128, 200)
+    states = np.stack([*fights.own, *fights.opponent], -1).reshape(-1, 12).astype(float)
+    states = np.random.default_rng(0).permutation(states).reshape(400, 64, 12)
+    return states, np.linalg.norm(states[..., :3] - states[..., 6:9], axis=-1) / 1000
+
+
+@jax.jit
+def fit_raw(optimiser, inputs, targets):
+    """The last state and each update's info, for 16 ReLUs in the widest type that JAX allows."""
+    model = nn.Sequential([nn.Dense(16), nn.relu, nn.Dense(1)])
+    params = optax.tree.cast(model.init(jax.random.key(0), inputs[0, 0]), inputs.dtype)
+
+    def step(carry, batch):
+        params, state, info = optimiser.update(*carry, lambda w, x: model.apply(w, x)[0], *batch)
+        return (params, state), info
+
+    (_, state), info = jax.lax.scan(step, (params, optimiser.init(params)), (inputs, targets))
+    return state, info
+
+
+def raw():
+    rows, (inputs, targets) = [], raw_states()
+    scales = 10.0 ** np.arange(-7, 1)  # the largest inputs run from about 0.001 to 10,000
+    for structure in STRUCTURES:
+        fits = [jax.device_get(fit_raw(ekf(structure), s * inputs, targets)[1]) for s in scales]
+        with jax.enable_x64():
+            exact = jax.device_get(fit_raw(ekf(structure), inputs, targets)[1])
+        rows.append(
+            {
+                "covariance": structure,
+                "skipped at any scale": sum(int(info.skipped[-1]) for info in fits),
+                "least variance": min(float(info.min_variance.min()) for info in fits),
+                "float32 loss": float(fits[-1].loss[-50:].mean()),
+                "float64 loss": float(exact.loss[-50:].mean()),
+            }
+        )
+    publish("ekf_raw", rows, target_variance=targets.var())
 
 
 def degenerate_run(optimiser, steps, width=8, batch=16):
@@ -226,8 +181,8 @@ def health(state):
 def stability():
     rows = [
         {"structure": structure, "forgetting": forgetting}
-        | health(degenerate_run(ekf(structure, forgetting=forgetting), 100_000))
-        for structure in STRUCTURES
+        | health(degenerate_run(ekf(structure, forgetting=forgetting), 20_000))
+        for structure in ("full", "neuron", "diagonal")
         for forgetting in (1e-4, 0.0)
     ]
     publish("ekf_stability", rows)
@@ -237,9 +192,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("part", nargs="?", choices=("headline", "grid", "stability"))
-    parser.add_argument("--widths", nargs="+", type=int, default=WIDTHS, help="for the grid")
-    arguments = parser.parse_args()
-    parts = {"headline": headline, "grid": lambda: grid(arguments.widths), "stability": stability}
-    for name in [arguments.part] if arguments.part else parts:
+    parts = {"headline": headline, "raw": raw, "stability": stability}
+    parser.add_argument("part", nargs="?", choices=parts)
+    part = parser.parse_args().part
+    for name in [part] if part else parts:
         parts[name]()

@@ -1,18 +1,21 @@
 """Which weights share a block of the covariance.
 
-The three structures differ only here. Each cuts the parameters into groups of equally large
-blocks, so that one batched matrix product serves a whole group.
+Each structure cuts the parameters into groups of equally large blocks, so that one batched matrix
+product serves a whole group.
 """
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxcombat.ekf.types import Params
+
+STRUCTURES = "full", "layer", "neuron", "diagonal"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +28,16 @@ class Leaf:
     def size(self) -> int:
         return int(np.prod(self.shape))
 
+    @property
+    def words(self) -> set[str]:
+        """The words and numbers in its path: "w1" and "b1" share one."""
+        return set(re.findall(r"[a-z]+|\d+", jax.tree_util.keystr(self.path).lower()))
+
+    @property
+    def is_table(self) -> bool:
+        name = jax.tree_util.keystr(self.path, simple=True, separator="/")
+        return name.removesuffix("/value").rpartition("/")[2] == "embedding"  # nnx adds "value"
+
 
 @dataclasses.dataclass(frozen=True)
 class Group:
@@ -34,13 +47,9 @@ class Group:
     blocks: int
 
     @property
-    def weights(self) -> int:
-        return sum(leaf.size for leaf in self.leaves)
-
-    @property
-    def covariance_shape(self) -> tuple[int, int, int]:
-        size = self.weights // self.blocks
-        return self.blocks, size, size
+    def size(self) -> int:
+        """The weights in each block."""
+        return sum(leaf.size for leaf in self.leaves) // self.blocks
 
     def gather(self, arrays: Sequence[jax.Array]) -> jax.Array:
         """This group's part of the flattened parameters, as [blocks, size]."""
@@ -53,55 +62,57 @@ class Group:
         return {leaf.index: part.reshape(leaf.shape) for leaf, part in parts}
 
 
-def _full(leaves: list[Leaf]) -> list[Group]:
-    return [Group(tuple(leaves), blocks=1)]
+def _layers(leaves: list[Leaf]) -> list[Group]:
+    """Pair weights with a bias that fits their shape. Paths only decide between several."""
+    fitting = [pair for pair in itertools.permutations(leaves, 2) if _may_pair(*pair, leaves)]
+    groups, free = [], set(leaves)
+    for weights, bias in sorted(fitting, key=lambda pair: _affinity(*pair, leaves), reverse=True):
+        if {weights, bias} <= free:
+            free -= {weights, bias}
+            groups.append(Group((weights, bias), blocks=bias.size))
+    return sorted([*groups, *map(_alone, free)], key=lambda group: group.leaves[0].index)
 
 
-def _diagonal(leaves: list[Leaf]) -> list[Group]:
-    return [Group((leaf,), blocks=leaf.size) for leaf in leaves]
+def _may_pair(weights: Leaf, bias: Leaf, leaves: list[Leaf]) -> bool:
+    if weights.shape == bias.shape:  # a normalisation's scale and bias
+        return len(bias.shape) <= 1 and weights.index < bias.index and _twins(weights, bias, leaves)
+    if not bias.shape:  # a single neuron
+        return len(weights.shape) == 1 and len(weights.path) == len(bias.path)
+    is_other = weights.is_table or "scale" in bias.words
+    return not is_other and weights.shape[-len(bias.shape) :] == bias.shape
 
 
-def _per_neuron(leaves: list[Leaf]) -> list[Group]:
-    layers = itertools.groupby(leaves, key=lambda leaf: leaf.path[:-1])
-    return [group for _, siblings in layers for group in _layer(list(siblings))]
+def _affinity(weights: Leaf, bias: Leaf, leaves: list[Leaf]) -> tuple[bool, bool, int]:
+    # Two vectors side by side may as well be two layers' biases, so matrices choose before them.
+    is_matrix = len(weights.shape) > 1
+    is_layer = (is_matrix or "scale" in weights.words | bias.words) and _twins(
+        weights, bias, leaves
+    )
+    return is_layer, is_matrix, len(weights.words & bias.words)
 
 
-def _layer(siblings: list[Leaf]) -> list[Group]:
-    """Pair weights with their bias by shape, so that no naming scheme is assumed."""
-    if len(siblings) == 2:
-        weights, bias = sorted(siblings, key=lambda leaf: -len(leaf.shape))
-        if _is_bias(bias.shape, weights.shape):
-            return [Group((weights, bias), blocks=bias.size)]
-    return [_alone(leaf) for leaf in siblings]
-
-
-def _is_bias(bias: tuple[int, ...], weights: tuple[int, ...]) -> bool:
-    if len(weights) <= 1:  # a single neuron, or a normalisation's scale
-        return bias in ((), weights)
-    return 0 < len(bias) < len(weights) and weights[-len(bias) :] == bias
+def _twins(first: Leaf, second: Leaf, leaves: list[Leaf]) -> bool:
+    """Whether some branch of the tree holds these two leaves and no other."""
+    depth = next(i for i, key in enumerate(first.path) if key != second.path[i])
+    return sum(leaf.path[:depth] == first.path[:depth] for leaf in leaves) == 2
 
 
 def _alone(leaf: Leaf) -> Group:
     # A column of a lookup table spans the vocabulary: too large for a block, and no neuron.
-    if jax.tree_util.keystr(leaf.path[-1:], simple=True) == "embedding":
+    if leaf.is_table:
         return Group((leaf,), blocks=leaf.size)
     return Group((leaf,), blocks=leaf.shape[-1] if len(leaf.shape) > 1 else 1)
 
 
-STRUCTURES: dict[str, Callable[[list[Leaf]], list[Group]]] = {
-    "full": _full,
-    "neuron": _per_neuron,
-    "diagonal": _diagonal,
-}
-
-
-def find_groups(structure: str, params: Params) -> tuple[Group, ...]:
+def find_groups(structure: str, params: object) -> list[Group]:
     """Cut the parameters into groups. Only their shapes are read."""
-    leaves = [
-        Leaf(index, path, np.shape(array))
-        for index, (path, array) in enumerate(jax.tree.leaves_with_path(params))
-    ]
-    return tuple(STRUCTURES[structure]([leaf for leaf in leaves if leaf.size]))
+    arrays = enumerate(jax.tree.leaves_with_path(params))
+    leaves = [Leaf(index, path, np.shape(x)) for index, (path, x) in arrays if np.size(x)]
+    if structure == "full":
+        return [Group(tuple(leaves), blocks=1)]
+    if structure == "diagonal":
+        return [Group((leaf,), blocks=leaf.size) for leaf in leaves]
+    return _layers(leaves)
 
 
 def add_steps(params: Params, groups: Sequence[Group], steps: Sequence[jax.Array]) -> Params:

@@ -8,9 +8,10 @@ import pytest
 from jaxcombat.ekf import ekf
 
 WEIGHTS = np.ones(3, np.float32)
+CLASSES = {"likelihood": "categorical", "predict": jnp.multiply}
 
 
-def update(**changes):
+def update(likelihood="gaussian", **changes):
     arguments = {
         "params": WEIGHTS,
         "state": ekf().init(WEIGHTS),
@@ -18,7 +19,7 @@ def update(**changes):
         "inputs": np.ones((5, 3)),
         "targets": np.ones(5),
     }
-    return ekf().update(**arguments | changes)
+    return ekf(likelihood=likelihood).update(**arguments | changes)
 
 
 @pytest.mark.parametrize(
@@ -55,9 +56,14 @@ def test_a_covariance_that_cannot_fit():
         ekf("full").init(jax.ShapeDtypeStruct((2000, 2000), jnp.float32))
 
 
-def test_a_batch_that_cannot_fit():
-    with pytest.raises(MemoryError, match="smaller batches"):
-        update(inputs=np.ones((10**6, 3)), targets=np.ones(10**6))
+def test_unknown_likelihood():
+    with pytest.raises(ValueError, match="Did you mean 'bernoulli'"):
+        ekf(likelihood="bernouli")
+
+
+def test_under_jit_a_bad_label_skips_the_step():
+    _, state, _ = jax.jit(lambda labels: update(**CLASSES, targets=labels))(np.arange(5))
+    assert state.skipped == 1
 
 
 @pytest.mark.parametrize(
@@ -65,7 +71,16 @@ def test_a_batch_that_cannot_fit():
     [
         ({"targets": np.ones((5, 1))}, ValueError, r"targets must have shape \(5,\)"),
         ({"targets": 1.0}, ValueError, r"targets must have shape \(5,\)"),
-        ({"predict": jnp.multiply}, ValueError, r"must return a scalar.*\[3\]"),
+        ({"predict": jnp.outer}, ValueError, r"must return a scalar or a vector.*\[3,3\]"),
+        ({"predict": jnp.multiply}, ValueError, r"targets must have shape \(5, 3\)"),
+        ({"noise": np.ones(4)}, ValueError, r"noise must have shape \(5,\)"),
+        ({"noise": np.zeros(5)}, ValueError, "must be above 0"),
+        ({"mask": np.ones((5, 2), bool)}, ValueError, r"mask must have shape \(5,\)"),
+        ({"mask": np.full(5, 0.5)}, ValueError, "true or false"),
+        ({"likelihood": "bernoulli", "targets": -np.ones(5)}, ValueError, r"lie in \[0, 1\]"),
+        ({"likelihood": "categorical"}, ValueError, "needs a vector of logits"),
+        (CLASSES | {"targets": np.arange(5)}, ValueError, "labels from 0 to 2"),
+        (CLASSES | {"targets": np.ones((5, 3))}, ValueError, "sum to 1"),
         ({"predict": lambda w, x: (w @ x, x)}, ValueError, "must return a scalar"),
         ({"predict": lambda w, x: None}, ValueError, "must return a scalar"),
         ({"inputs": (np.ones((5, 3)), np.ones(4))}, ValueError, "same leading batch axis"),

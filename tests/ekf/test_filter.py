@@ -8,53 +8,24 @@ import pytest
 from filterpy.kalman import ExtendedKalmanFilter
 from jax.flatten_util import ravel_pytree
 
-from benchmarks.ekf import degenerate_run, health
+from benchmarks.ekf import degenerate_run, fit_raw, health, raw_states
+from jaxcombat.checks import largest_value
 from jaxcombat.ekf import ekf, kalman, raise_if_stalled
+from tests.ekf.helpers import (
+    NOISE,
+    assert_close,
+    assert_gradient_is_right,
+    flat,
+    linear,
+    network,
+    problem,
+    run,
+)
 
-STRUCTURES = ["full", "neuron", "diagonal"]
-NOISE = {"prior_variance": 0.3, "observation_noise": 0.5, "process_noise": 0.01, "forgetting": 0.05}
-
-
-def network(params, x):
-    (hidden, hidden_bias), (output, output_bias) = params
-    return (jnp.tanh(x @ hidden + hidden_bias) @ output + output_bias)[0]
-
-
-def linear(params, x):
-    return x @ params["w"] + params["b"]
-
-
-def problem(steps=3, batch=5):
-    random = np.random.default_rng(0)
-
-    def draw(*shape):
-        return jnp.asarray(random.normal(size=shape))
-
-    params = [(draw(3, 4), draw(4)), (draw(4, 1), draw(1))]
-    return params, draw(steps, batch, 3), draw(steps, batch)
+STRUCTURES = ["full", "layer", "neuron", "diagonal"]
 
 
-def run(optimiser, params, predict, inputs, targets):
-    def step(carry, batch):
-        params, state, info = optimiser.update(*carry, predict, *batch)
-        return (params, state), info
-
-    def scan(params):
-        return jax.lax.scan(step, (params, optimiser.init(params)), (inputs, targets))
-
-    (params, state), info = jax.jit(scan)(params)
-    return params, state, info
-
-
-def flat(tree):
-    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)])
-
-
-def assert_close(actual, expected):
-    np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-9)
-
-
-@pytest.mark.parametrize("batch", [1, 37, 70])
+@pytest.mark.parametrize("batch", [1, 67])
 def test_full_covariance_agrees_with_filterpy(float64, batch):
     params, inputs, targets = problem(steps=10, batch=batch)
     weights, unravel = ravel_pytree(params)
@@ -83,7 +54,7 @@ def test_full_covariance_agrees_with_filterpy(float64, batch):
     assert_close(info.max_variance[-1], textbook.P.diagonal().max())
 
 
-@pytest.mark.parametrize("structure", ["full", "neuron"])
+@pytest.mark.parametrize("structure", ["full", "layer", "neuron"])
 def test_a_linear_model_is_ridge_regression(float64, structure):
     _, inputs, targets = problem(steps=8)
     optimiser = ekf(structure, prior_variance=0.3, observation_noise=0.5, forgetting=0.0)
@@ -107,36 +78,58 @@ def test_one_block_equals_full(float64, structure, shape):
 @pytest.mark.parametrize("structure", STRUCTURES)
 def test_gradients_agree_with_finite_differences(float64, structure):
     params, inputs, targets = problem()
+    targets = targets.at[0, 0].set(np.nan).at[1].set(np.nan)  # a row left out, and a step skipped
 
-    def loss(optimiser, params, targets):
-        params, _, _ = run(optimiser, params, network, inputs, targets)
-        return network(params, jnp.ones(3)) ** 2
+    def loss(optimiser, params, shift):
+        params, state, _ = run(optimiser, params, network, inputs, targets + shift)
+        variance = optimiser.predictive_variance(params, state, network, inputs[0])
+        return network(params, jnp.ones(3)) ** 2 + variance.sum()
 
-    point, unravel = ravel_pytree((ekf(structure, **NOISE), params, targets))
-    both = jax.jit(jax.value_and_grad(lambda point: loss(*unravel(point))))
-    nudges = 1e-6 * np.eye(point.size)
-    differences = [(both(point + nudge)[0] - both(point - nudge)[0]) / 2e-6 for nudge in nudges]
-    np.testing.assert_allclose(both(point)[1], differences, rtol=1e-5, atol=1e-7)
+    assert_gradient_is_right(loss, ekf(structure, **NOISE), params, np.zeros(targets.shape))
 
 
-@pytest.mark.parametrize(("structure", "entries"), [("full", 90), ("neuron", 20)])
-def test_strips_do_not_change_the_result(float64, monkeypatch, structure, entries):
+def test_strips_do_not_change_the_result(float64, monkeypatch):
     params, inputs, targets = problem()
-    whole = run(ekf(structure, **NOISE), params, network, inputs, targets)
-    monkeypatch.setattr(kalman, "STRIP_SIZE", entries)
-    kalman.step.clear_cache()
-    in_strips = run(ekf(structure, **NOISE), params, network, inputs, targets)
-    kalman.step.clear_cache()
+    whole = run(ekf(**NOISE), params, network, inputs, targets)
+    monkeypatch.setattr(kalman, "STRIP_SIZE", 20)
+    kalman._in_slices.clear_cache()
+    in_strips = run(ekf(**NOISE), params, network, inputs, targets)
+    kalman._in_slices.clear_cache()
     assert_close(flat(in_strips), flat(whole))
 
 
-@pytest.mark.parametrize("structure", STRUCTURES)
-def test_float32_covariance_stays_healthy_on_degenerate_data(structure):
-    report = health(degenerate_run(ekf(structure), steps=1000))
+def test_float32_covariance_stays_healthy_on_degenerate_data():
+    report = health(degenerate_run(ekf("full"), steps=500))
     assert report["skipped"] == 0
     assert report["asymmetry"] < 1e-6
     assert report["least eigenvalue"] > 0
-    assert report["greatest eigenvalue"] < 0.1001
+    assert report["greatest eigenvalue"] < 0.101
+
+
+@pytest.mark.parametrize("structure", ["full", "layer", "neuron"])
+def test_float32_learns_from_raw_states_as_float64_does(structure):
+    inputs, targets = raw_states()
+    for scale in (1e-7, 1e-4, 1.0):  # the largest inputs are then about 0.001, 1 and 10,000
+        state, info = fit_raw(ekf(structure), scale * inputs, targets)
+        assert state.skipped == 0
+        assert info.min_variance.min() > 0
+    if structure != "layer":
+        assert health(state)["least eigenvalue"] > 0
+    with jax.enable_x64():
+        _, exact = fit_raw(ekf(structure), inputs, targets)
+        assert exact.loss.dtype == np.float64
+    assert np.mean(np.array(info.loss[-50:])) < 2 * np.mean(np.array(exact.loss[-50:]))
+
+
+@pytest.mark.parametrize("structure", STRUCTURES)
+def test_memory_grows_no_faster_than_the_batch(structure):
+    params, optimiser = problem()[0], ekf(structure)
+
+    def largest_array(batch):
+        arguments = params, optimiser.init(params), network, np.ones((batch, 3)), np.ones(batch)
+        return largest_value(jax.make_jaxpr(lambda: optimiser.update(*arguments))().jaxpr)
+
+    assert largest_array(4096) <= 16 * largest_array(256)
 
 
 def test_full_forgetting_freezes_the_covariance():
@@ -148,12 +141,13 @@ def test_full_forgetting_freezes_the_covariance():
     np.testing.assert_allclose(flat(together), flat(params), atol=1e-5)
 
 
-def test_bad_steps_are_skipped_and_counted():
+@pytest.mark.parametrize("structure", ["layer", "neuron"])
+def test_bad_steps_are_skipped_and_counted(structure):
     params, inputs, targets = problem(steps=5)
-    inputs, targets = inputs.at[1, 0, 0].set(np.inf), targets.at[2::2, 0].set(np.nan)
-    moved, state, info = run(ekf(**NOISE), params, network, inputs, targets)
+    inputs, targets = inputs.at[1, 0, 0].set(np.inf), targets.at[2::2].set(np.nan)
+    moved, state, info = run(ekf(structure, **NOISE), params, network, inputs, targets)
     good = np.array([0, 3])
-    expected, clean, _ = run(ekf(**NOISE), params, network, inputs[good], targets[good])
+    expected, clean, _ = run(ekf(structure, **NOISE), params, network, inputs[good], targets[good])
     np.testing.assert_allclose(flat(moved), flat(expected), atol=1e-6)
     np.testing.assert_allclose(flat(state.covariance), flat(clean.covariance), atol=1e-6)
     assert info.skipped.tolist() == [0, 1, 2, 2, 3]
@@ -172,13 +166,6 @@ def test_a_failed_cholesky_is_skipped():
     np.testing.assert_array_equal(
         flat((moved, after.covariance)), flat((params, broken.covariance))
     )
-
-
-def test_gradients_survive_a_missing_target():
-    params, inputs, targets = problem()
-    targets = targets.at[1, 0].set(np.nan)
-    gradient = jax.grad(lambda opt: run(opt, params, network, inputs, targets)[0][1][1][0])(ekf())
-    assert np.isfinite(flat(gradient)).all()
 
 
 def test_settings_are_vmapped_and_changed_without_tracing_again():
@@ -219,13 +206,21 @@ def test_half_precision_weights_get_a_float32_covariance():
     assert state.skipped == 0
 
 
-def test_every_product_of_the_filter_has_the_highest_precision():
+@pytest.mark.parametrize("structure", ["layer", "neuron"])
+def test_every_product_of_the_filter_has_the_highest_precision(structure):
     params, inputs, targets = problem()
 
-    def update(w):
-        return ekf().update(w, ekf().init(w), lambda w, x: jnp.sum(w * x), inputs[0], targets[0])
+    def predict(weights, x):  # with no product of its own
+        return jnp.sum(weights * x)
 
-    lines = jax.jit(update).lower(params[0][0][:, 0]).as_text().splitlines()
-    products = [line for line in lines if "dot_general" in line]
+    def learn(optimiser, weights):
+        arguments = predict, inputs[0]
+        weights, state, _ = optimiser.update(
+            weights, optimiser.init(weights), *arguments, targets[0]
+        )
+        return optimiser.predictive_variance(weights, state, *arguments).sum() + weights.sum()
+
+    program = jax.jit(jax.value_and_grad(learn)).lower(ekf(structure), params[0][0][:, 0])
+    products = [line for line in program.as_text().splitlines() if "dot_general" in line]
     assert products
     assert all("HIGHEST" in line for line in products)

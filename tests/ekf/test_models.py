@@ -1,15 +1,19 @@
 """Blocks and fast paths on awkward models, against the dense formula with P masked."""
 
+import functools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.flatten_util import ravel_pytree
 
 from jaxcombat.ekf import ekf
+from jaxcombat.ekf import jacobian as linearisation
 from jaxcombat.ekf.blocks import find_groups
-from jaxcombat.ekf.jacobian import OuterJacobian, linearise
+from tests.ekf.helpers import assert_close, problem, run
 
 
 def plain(x):
@@ -97,12 +101,15 @@ def assert_matches_dense_formula(structure, params, predict, batch=5):
     for _ in range(3):
         inputs, targets = random.normal(size=(batch, 3, 4)), random.normal(size=batch)
         params, state, _ = update(params, state, inputs, targets)
-        outputs, jacobian = map(np.array, reference(weights, inputs))
-        covariance = 0.95 * covariance + (0.05 * 0.3 + 0.01) * identity
-        innovation = jacobian @ covariance @ jacobian.T + np.eye(batch)
-        gain = covariance @ jacobian.T @ np.linalg.inv(innovation)
-        weights = weights + gain @ (targets - outputs)
-        covariance = mask * (covariance - gain @ jacobian @ covariance)
+        outputs, jacobians = map(np.array, reference(weights, inputs))
+        covariance, step = 0.95 * covariance + (0.05 * 0.3 + 0.01) * identity, 0 * identity[0]
+        for rows in np.array_split(np.arange(batch), -(-batch // 64)):
+            jacobian = jacobians[rows]
+            innovation = jacobian @ covariance @ jacobian.T + np.eye(len(rows))
+            gain = covariance @ jacobian.T @ np.linalg.inv(innovation)
+            step += gain @ (targets[rows] - outputs[rows] - jacobian @ step)
+            covariance = mask * (covariance - gain @ jacobian @ covariance)
+        weights = weights + step
     np.testing.assert_allclose(ravel_pytree(params)[0], weights, rtol=0, atol=1e-9)
 
     _, jacobian = reference(weights, inputs)
@@ -134,7 +141,7 @@ def test_diagonal_blocks(float64):
 
 
 def test_a_large_batch(float64):
-    assert_matches_dense_formula("neuron", *build(plain), batch=130)
+    assert_matches_dense_formula("neuron", *build(plain), batch=131)
 
 
 def test_a_jitted_predict(float64):
@@ -153,8 +160,9 @@ def test_a_square_kernel_applied_transposed(float64, product):
 def test_dense_layers_take_the_fast_path():
     params, predict = build(plain)
     groups = find_groups("neuron", params)
-    _, jacobians = jax.eval_shape(lambda: linearise(predict, params, np.ones((5, 3, 4)), groups))
-    assert [type(jacobian) for jacobian in jacobians] == [OuterJacobian] * 3
+    model = linearisation.Model(predict, params, np.ones((5, 3, 4)), groups)
+    jacobians = jax.eval_shape(lambda: model.jacobians(slice(None), jnp.ones((5, 1))))
+    assert [type(jacobian) for jacobian in jacobians] == [linearisation.Outer] * 3
 
 
 def test_leaves_without_flax_names():
@@ -166,3 +174,51 @@ def test_leaves_without_flax_names():
     }
     shapes = [block.shape for block in ekf().init(params).covariance]
     assert shapes == [(6, 6, 6), (6, 4, 4), (1, 1, 1), (1, 7, 7)]
+
+
+def as_nnx(layers):
+    nnx = pytest.importorskip("flax.nnx", exc_type=(ImportError, AttributeError))
+    dense = [nnx.Linear(*kernel.shape, rngs=nnx.Rngs(0)) for kernel, _ in layers]
+    for module, (kernel, bias) in zip(dense, layers, strict=True):
+        module.kernel, module.bias = nnx.Param(kernel), nnx.Param(bias)
+    graph, state = nnx.split(nnx.Sequential(dense[0], jnp.tanh, dense[1], jnp.tanh, dense[2]))
+    return state, lambda state, x: nnx.merge(graph, state)(x)[0]
+
+
+def named(*paths):
+    """Lay out three kernels and their biases under these paths."""
+
+    def predict(params, x):
+        w1, b1, w2, b2, w3, b3 = map(flatten_dict(params, sep="/").get, paths)
+        return (jnp.tanh(jnp.tanh(x @ w1 + b1) @ w2 + b2) @ w3 + b3)[0]
+
+    def lay_out(layers):
+        arrays = dict(zip(paths, jax.tree.leaves(layers), strict=True))
+        return unflatten_dict(arrays, sep="/"), predict
+
+    return lay_out
+
+
+LINEN = named(*(f"Dense_{i}/{name}" for i in range(3) for name in ("kernel", "bias")))
+LAYOUTS = {
+    "flat": named("w1", "b1", "w2", "b2", "w3", "b3"),
+    "by kind": named("w/in", "b/in", "w/middle", "b/middle", "w/out", "out_bias"),
+    "misleading": named("w1", "b2", "w2", "b1", "a", "z"),
+    "nnx": as_nnx,
+}
+
+
+@functools.cache
+def learned(lay_out):
+    random = np.random.default_rng(0)
+    sizes = (3, 4), (4, 4), (4, 1)
+    layers = [tuple(jnp.array(random.normal(size=s)) for s in (size, size[1])) for size in sizes]
+    _, inputs, targets = problem()
+    params, predict = lay_out(layers)
+    params, _, _ = run(ekf(), params, predict, inputs, targets)
+    return jax.vmap(predict, (None, 0))(params, inputs[0])
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_blocks_follow_the_layers_whatever_their_names(float64, layout):
+    assert_close(learned(LAYOUTS[layout]), learned(LINEN))
