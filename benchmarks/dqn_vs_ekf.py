@@ -1,13 +1,12 @@
-"""Does the Kalman filter train a DQN better than Adam does?
+"""Does the Kalman filter train better than Adam or Muon does?
 
-    python -m benchmarks.dqn_vs_ekf [PART ...] [--full] [--minutes M]
+    python -m benchmarks.dqn_vs_ekf [PART ...]
 
-"tuned" and "paper" each tune every learner on seeds from 100, and compare the winners on seeds
-from 0. "defaults" times `jc.train` as a user calls it. Finished runs are kept, so the same command
-goes on where it stopped. After a change to the library, delete results/dqn_vs_ekf/.
+"tune" and "temper" search the settings on seeds from 100. The other parts report on seeds from 0.
+Finished runs are kept, so the same command goes on where it stopped. After a change to the
+library, delete results/dqn_vs_ekf/.
 """
 
-import dataclasses
 import itertools
 import math
 from typing import Literal
@@ -17,179 +16,196 @@ import scipy.stats
 import tyro
 
 from benchmarks.common import margin, publish
-from benchmarks.dqn_vs_ekf_runs import OutOfTime, Runs, Trial
+from benchmarks.dqn_vs_ekf_runs import Trial, curve, seconds
 
 SCENARIOS = ("head-on-v0", "parallel-v0")
 GOAL = 0.9  # the win rate to which learners race
+SEEDS, TUNING_SEEDS = range(10), range(100, 106)
+
+LADDERS = {
+    "learning_rate": [0.001, 0.002, 0.0035, 0.0055, 0.008, 0.012, 0.018, 0.03],
+    "muon": [0.002, 0.0035, 0.006, 0.01, 0.017, 0.03, 0.05, 0.1],
+    "forgetting": [0.008, 0.015, 0.03, 0.06, 0.12, 0.25, 0.5],
+    "prior_variance": [0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0],
+    "target_rate": [0.025, 0.05, 0.1, 0.2, 0.4, 0.7, 1.0],
+    "buffer_size": [2**power for power in range(12, 20)],
+    "epsilon_steps": [256 * iterations for iterations in (5, 10, 20, 40, 80, 160, 300, 600)],
+    "epsilon_end": [0.0, 0.01, 0.025, 0.05, 0.1, 0.2, 0.4],
+    "n_step": [1, 2, 3, 4, 6, 8, 12, 16],
+}
+_SHARED = {"buffer_size": 2**15, "epsilon_steps": 256 * 80, "epsilon_end": 0.05, "n_step": 4}
+# Each rule's learner, the settings that stay fixed, and those from which its search starts.
+RULES = {
+    "filter": (
+        "dqn-ekf",
+        {"covariance": "layer", "batch_size": 1024, "observation_noise": 1.0},
+        {"forgetting": 0.06, "prior_variance": 0.1, "target_rate": 0.7} | _SHARED,
+    ),
+    "Adam": ("dqn", {}, {"learning_rate": 0.008, "target_rate": 0.2} | _SHARED),
+    "Muon": ("dqn", {}, {"muon": 0.01, "target_rate": 0.2} | _SHARED),
+}
 
 
-def grid(**axes):
-    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+def trial(learner, settings, scenario, seed, iterations, every=100, episodes=256, **changes):
+    num_envs = settings.get("num_envs", 256)
+    counts = {"steps": iterations, "log_every": every, "evaluate_every": every}
+    schedule = {name: count * num_envs for name, count in counts.items()}
+    schedule |= {"num_envs": num_envs, "evaluation_episodes": episodes}
+    return Trial(learner, scenario, changes, schedule | settings, seed)
 
 
-@dataclasses.dataclass(frozen=True)
-class Entrant:
-    name: str
-    learner: str
-    candidates: list[dict]  # settings, of which tuning picks one
+def arrival(points):
+    """The first evaluation that met the goal, if any."""
+    return next((point for point in points if point["win_rate"] >= GOAL), None)
 
 
-@dataclasses.dataclass(frozen=True)
-class Contest:
-    reward: str
-    shared: dict  # every entrant's settings
-    entrants: list[Entrant]
-    aim: str  # tuning maximises its mean over a run
-    tuning_seeds: tuple[int, ...]
-    greedy_seeds: int  # reported against `greedy`; `straight` gets 3
-    iterations: int
-    tuning_iterations: int
-    evaluate_every: int  # iterations
-
-    def trial(self, entrant, settings, scenario, opponent, seed, iterations):
-        num_envs = self.shared["num_envs"]
-        schedule = {
-            "steps": iterations * num_envs,
-            "log_every": self.evaluate_every * num_envs,
-            "evaluate_every": self.evaluate_every * num_envs,
-            "evaluation_episodes": 256,
-        }
-        changes = {"opponent": opponent, "reward": self.reward}
-        return Trial(entrant.learner, scenario, changes, self.shared | schedule | settings, seed)
+def updates_to_goal(learner, settings):
+    """The geometric mean over the tuning seeds. A run that takes over 2,000 counts as 3,000."""
+    places = itertools.product(SCENARIOS, TUNING_SEEDS)
+    trials = [trial(learner, settings, *place, 2000, episodes=64) for place in places]
+    ends = [arrival(curve(each, GOAL)) or {"updates": 3000} for each in trials]
+    return float(scipy.stats.gmean([end["updates"] for end in ends]))
 
 
-# The filter's steps depend only on prior_variance / observation_noise, so one of them is enough.
-# A frozen P stays prior_variance · I under every structure, and the diagonal one costs least.
-FROZEN = {"forgetting": [1.0], "covariance": ["diagonal"]}
+def climb(score, best):
+    """Move one setting at a time along its ladder, until no neighbour of the best is better."""
+
+    def neighbours(name):
+        rung = LADDERS[name].index(best[name])
+        return [best | {name: value} for value in LADDERS[name][max(rung - 1, 0) : rung + 2]]
+
+    start = None
+    while best != start:
+        start = best
+        for name in start:
+            best = min([best, *neighbours(name)], key=score)
+    return best
 
 
-def tuned_contest(full):
-    rates = [0.03, 0.1]
-    adam = grid(batch_size=[64, 256, 1024], learning_rate=[2e-3, 6e-3, 2e-2], target_rate=rates)
-    kalman = grid(
-        observation_noise=[0.03, 0.3, 3.0], forgetting=[1e-4, 1e-3, 1e-2], target_rate=rates
-    )
-    frozen = grid(observation_noise=[0.03, 0.3, 3.0, 30.0], target_rate=rates, **FROZEN)
-    return Contest(
-        reward="shaped",
-        shared={"num_envs": 256},
-        entrants=[
-            Entrant("Adam", "dqn", adam),
-            Entrant("filter", "dqn-ekf", kalman),
-            Entrant("Adam, batch 64", "dqn", [each for each in adam if each["batch_size"] == 64]),
-            Entrant("frozen P", "dqn-ekf", frozen),
-        ],
-        aim="win_rate",
-        tuning_seeds=(100, 101),
-        greedy_seeds=10,
-        iterations=20_000 if full else 6000,
-        tuning_iterations=3000,
-        evaluate_every=200,
-    )
-
-
-def paper_contest(full):
-    iterations = 6000 * 250 if full else 20_000
-    adam = grid(learning_rate=[2.5e-4, 5e-4, 1e-3, 2e-3, 4e-3, 8e-3])
-    kalman = grid(observation_noise=[0.03, 0.3, 3.0], forgetting=[1e-4, 1e-2])
-    return Contest(
-        reward="advantage",
-        shared={"preset": "paper", "num_envs": 1} | ({} if full else {"epsilon_steps": 8000}),
-        entrants=[
-            Entrant("Adam", "dqn", adam),
-            Entrant("filter", "dqn-ekf", kalman),
-            Entrant("Adam, as printed", "dqn", grid(learning_rate=[8e-3])),
-            Entrant("frozen P", "dqn-ekf", grid(observation_noise=[1.0, 10.0, 100.0], **FROZEN)),
-        ],
-        aim="return",  # the paper's measure. Its reward pays nothing for a win.
-        tuning_seeds=(100,),
-        greedy_seeds=3,
-        iterations=iterations,
-        tuning_iterations=iterations,
-        evaluate_every=iterations // 20,
-    )
-
-
-def tune(runs, contest, entrant):
-    """Each candidate's score against `greedy`, over both scenarios. None if a run diverged."""
+def tuned(rule):
+    """The rule's learner, its best settings, and every candidate with its score."""
+    learner, fixed, start = RULES[rule]
+    tried = {}
 
     def score(settings):
-        trials = [
-            contest.trial(entrant, settings, scenario, "greedy", seed, contest.tuning_iterations)
-            for scenario in SCENARIOS
-            for seed in contest.tuning_seeds
-        ]
-        curves = [runs.curve(trial) for trial in trials]
-        return float(np.mean([curve[contest.aim] for curve in curves])) if all(curves) else None
+        result = updates_to_goal(learner, fixed | settings)
+        if str(settings) not in tried:
+            print(f"{rule}: {result:.0f} with {settings}", flush=True)
+        return tried.setdefault(str(settings), result)
 
-    return [{"settings": settings, "score": score(settings)} for settings in entrant.candidates]
+    return learner, fixed | climb(score, start), tried
 
 
-def winner(tried):
-    sound = [each for each in tried if each["score"] is not None]
-    return max(sound, key=lambda each: each["score"])["settings"]
+def tune():
+    results = {rule: tuned(rule) for rule in RULES}
+    rows = [
+        {"rule": rule, "candidates": len(tried), "updates": min(tried.values())} | best
+        for rule, (_, best, tried) in results.items()
+    ]
+    publish("dqn_vs_ekf_tune", rows, tried={rule: each[2] for rule, each in results.items()})
 
 
-def compare(runs, name, contest, full):
-    tuning = {entrant.name: tune(runs, contest, entrant) for entrant in contest.entrants}
-    best = {learner: winner(tried) for learner, tried in tuning.items()}
-    print("Tuned:", *(f"{k}: {settings}" for k, settings in best.items()), sep="\n  ")
-    rows, all_curves = [], []
-    for opponent, scenario in itertools.product(("greedy", "straight"), SCENARIOS):
-        seeds = range(10 if full else contest.greedy_seeds if opponent == "greedy" else 3)
-        cell = {}
-        for entrant in contest.entrants:
-            place = entrant, best[entrant.name], scenario, opponent
-            cell[entrant.name] = [
-                runs.curve(contest.trial(*place, seed, contest.iterations)) for seed in seeds
-            ]
-        # Equal time: as long as the quickest run lasted.
-        seconds = min(curve["seconds"][-1] for curves in cell.values() for curve in curves if curve)
-        for learner, curves in cell.items():
-            label = {"scenario": scenario, "opponent": opponent, "learner": learner}
-            sound = [curve for curve in curves if curve]
-            counts = {"seeds": len(curves), "diverged": len(curves) - len(sound)}
-            rows.append(label | counts | (summarise(sound, seconds) if len(sound) > 1 else {}))
-            all_curves.append(label | {"curves": curves})
-    publish(f"dqn_vs_ekf_{name}", rows, tuning=tuning, curves=all_curves)
+def temper():
+    """The quickest settings do badly in `expert-v0`, so the filter's defaults come from this table."""
+    rows, names = [], ("buffer_size", "target_rate", "prior_variance")
+    shared = {"epsilon_steps": 256 * 80, "epsilon_end": 0.1, "double_q": True}
+    for values in itertools.product((2**16, 2**17), (0.25, 0.7), (0.01, 0.06)):
+        settings = shared | dict(zip(names, values, strict=True))
+        place = {"iterations": 8000, "every": 1000, "actions": "manoeuvres"}
+        long = [curve(trial("dqn-ekf", settings, "expert-v0", s, **place)) for s in TUNING_SEEDS[:3]]
+        wins = 100 * np.array([[point["win_rate"] for point in points] for points in long])
+        results = {"mean wins %": wins.mean(), "late wins %": wins[:, -3:].mean()}
+        rows.append(settings | results | {"updates": updates_to_goal("dqn-ekf", settings)})
+        print(rows[-1], flush=True)
+    publish("dqn_vs_ekf_temper", rows)
 
 
-def summarise(curves, seconds):
-    def at_equal_time(measure):
-        return [np.interp(seconds, c["seconds"], c[measure], left=np.nan) for c in curves]
+def entrants():
+    defaults = {f"{learner}, defaults": (learner, {}) for learner in ("dqn-ekf", "dqn")}
+    return defaults | {f"{rule}, tuned": tuned(rule)[:2] for rule in ("Adam", "Muon")}
 
-    last_rates = {k: np.mean([c["last_rates"][k] for c in curves]) for k in curves[0]["last_rates"]}
-    return {
-        "updates to goal": median_and_interval([to_goal(c, "updates") for c in curves], ",.0f"),
-        "seconds to goal": median_and_interval([to_goal(c, "seconds") for c in curves], ".1f"),
-        "last wins %": mean_and_interval([100 * curve["win_rate"][-1] for curve in curves]),
-        "last return": mean_and_interval([curve["return"][-1] for curve in curves]),
-        "mean return": mean_and_interval([np.mean(curve["return"]) for curve in curves]),
-        "seconds": float(np.mean([curve["seconds"][-1] for curve in curves])),
-        "equal time": seconds,
-        "wins % then": mean_and_interval(100 * np.array(at_equal_time("win_rate"))),
-        "return then": mean_and_interval(at_equal_time("return")),
-        "last other outcomes": other_outcomes(last_rates),
+
+def race():
+    rows, learners = [], entrants()
+    # A smaller batch takes more updates, but may take fewer seconds.
+    learners["Adam, tuned, batch 256"] = "dqn", tuned("Adam")[1] | {"batch_size": 256}
+    for scenario in SCENARIOS:
+        for name, entrant in learners.items():
+            trials = [trial(*entrant, scenario, seed, 6000, every=50) for seed in SEEDS]
+            ends = [arrival(curve(each, GOAL)) for each in trials]
+            updates = [end["updates"] if end else math.inf for end in ends]
+            pairs = zip(trials, ends, strict=True)
+            times = [seconds(each, end["steps"]) if end else math.inf for each, end in pairs]
+            row = {"scenario": scenario, "learner": name, "updates": median(updates, ",.0f")}
+            rows.append(row | {"seconds": median(times, ".2f")})
+    publish("dqn_vs_ekf_race", rows)
+
+
+def whole_runs(name, trials):
+    """A row of the table for runs that go to their end. One that diverged wins nothing after."""
+    count = trials[0].settings["steps"] // trials[0].settings["evaluate_every"]
+    rates = [[100 * point["win_rate"] for point in curve(each)] for each in trials]
+    wins = np.array([each + [0] * (count - len(each)) for each in rates])
+    shares = {f"wins % after {i}/4": mean(wins[:, i * count // 4 - 1]) for i in (1, 2, 4)}
+    time = seconds(trials[0], trials[0].settings["steps"])
+    return {"learner": name, **shares, "mean wins %": mean(wins.mean(1)), "seconds": time}
+
+
+def expert():
+    place = {"iterations": 8000, "every": 500, "actions": "manoeuvres"}
+    rows = [
+        whole_runs(name, [trial(*entrant, "expert-v0", seed, **place) for seed in SEEDS])
+        for name, entrant in entrants().items()
+    ]
+    publish("dqn_vs_ekf_expert", rows)
+
+
+def td3():
+    """Each rule gets six candidates on two seeds, and its best then flies five fresh seeds."""
+
+    def trials(settings, seeds, iterations):
+        return [trial("td3-lstm", settings, "expert-v0", seed, iterations, 500) for seed in seeds]
+
+    def score(settings):
+        curves = map(curve, trials(settings, TUNING_SEEDS[:2], 4000))
+        wins = sum(point["win_rate"] for points in curves for point in points) / 16
+        print(f"{wins:.1%} with {settings}", flush=True)
+        return wins
+
+    rules = {
+        "Adam": [{"learning_rate": rate} for rate in (7e-4, 1.5e-3, 3e-3)],
+        "filter": [{"update_rule": "ekf", "forgetting": share} for share in (0.02, 0.06, 0.2)],
     }
+    rows = []
+    for rule, own in rules.items():
+        best = max(
+            (each | {"target_rate": rate} for each in own for rate in (0.01, 0.05)), key=score
+        )
+        rows.append(whole_runs(rule, trials(best, SEEDS[:5], 8000)) | {"settings": best})
+    publish("dqn_vs_ekf_td3", rows)
 
 
-def to_goal(curve, clock):
-    reached = (
-        when for when, wins in zip(curve[clock], curve["win_rate"], strict=True) if wins >= GOAL
-    )
-    return next(reached, math.inf)
+def paper():
+    """The paper's preset and reward, cut to 20,000 steps. The settings were tuned on seed 100."""
+    shared = {"preset": "paper", "num_envs": 1, "epsilon_steps": 8000}
+    rules = {"dqn": {"learning_rate": 0.001}, "dqn-ekf": {"forgetting": 1e-4}}
+    rows = []
+    for scenario, (learner, own) in itertools.product(SCENARIOS, rules.items()):
+        place = {"iterations": 20_000, "every": 1000, "reward": "advantage"}
+        curves = [curve(trial(learner, shared | own, scenario, s, **place)) for s in SEEDS[:3]]
+        returns = mean([np.mean([point["mean_return"] for point in each]) for each in curves])
+        wins = mean([100 * each[-1]["win_rate"] for each in curves])
+        rows.append({"scenario": scenario, "learner": learner, "return": returns, "wins %": wins})
+    publish("dqn_vs_ekf_paper", rows)
 
 
-def mean_and_interval(values):
+def mean(values):
     """With Student's 95% interval over seeds."""
     return f"{np.mean(values):.0f} ± {margin(values):.0f}"
 
 
-def median_and_interval(values, style):
-    """With the sign test's 95% interval, which allows for seeds that never got there.
-
-    Under six seeds there is no such interval, and this is their range.
-    """
+def median(values, style):
+    """With the sign test's 95% interval, which allows for seeds that never got there."""
     ordered = sorted(values)
     trim = max(int(scipy.stats.binom.ppf(0.025, len(ordered), 0.5)) - 1, 0)
     numbers = np.median(ordered), ordered[trim], ordered[-1 - trim]
@@ -197,46 +213,13 @@ def median_and_interval(values, style):
     return "{} ({} to {})".format(*texts)
 
 
-def other_outcomes(rates):
-    return ", ".join(f"{k} {rate:.1%}" for k, rate in rates.items() if k != "WIN" and rate)
+PARTS = {"tune": tune, "temper": temper, "race": race, "expert": expert, "td3": td3, "paper": paper}
 
 
-def check_defaults(runs):
-    rows = []
-    for learner, scenario, seed in itertools.product(("dqn", "dqn-ekf"), SCENARIOS, range(3)):
-        result = runs.from_cold(Trial(learner, scenario, {}, {}, seed))
-        row = {"learner": learner, "scenario": scenario, "seed": seed, "seconds": result["seconds"]}
-        for label, rates in (("", result["rates"]), ("jitter doubled: ", result["shaken_rates"])):
-            row |= {f"{label}wins": f"{rates['WIN']:.1%}", f"{label}others": other_outcomes(rates)}
-        rows.append(row)
-    publish("dqn_vs_ekf_defaults", rows)
-
-
-CONTESTS = {"tuned": tuned_contest, "paper": paper_contest}
-
-
-def main(
-    parts: tuple[Literal["tuned", "paper", "defaults"], ...] = ("tuned", "paper", "defaults"),
-    /,
-    full: bool = False,
-    minutes: float = math.inf,
-):
-    """Compare DQN's two update rules.
-
-    Args:
-        parts: which to run.
-        full: 10 seeds everywhere, longer runs, and all of the paper's episodes. It takes days.
-        minutes: start no run after this long.
-    """
-    runs = Runs(minutes)
-    try:
-        for part in parts:
-            if part == "defaults":
-                check_defaults(runs)
-            else:
-                compare(runs, part, CONTESTS[part](full), full)
-    except OutOfTime:
-        raise SystemExit("Out of time. Run the same command to go on.") from None
+def main(parts: tuple[Literal[*PARTS], ...] = tuple(PARTS), /):
+    """Compare the update rules."""
+    for part in parts:
+        PARTS[part]()
 
 
 if __name__ == "__main__":

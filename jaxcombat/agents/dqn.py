@@ -16,13 +16,11 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxcombat._xla.streams import quick
-from jaxcombat.agents.learning import descend, init_optimizer, repeat
+from jaxcombat.agents.learning import descend, filter_metrics, init_optimizer, repeat, stall
 from jaxcombat.agents.networks import MLP, Params, apply_head, init_head
 from jaxcombat.agents.protocol import Experience, Metrics, Task
 from jaxcombat.agents.replay import Replay, Windows
 from jaxcombat.agents.settings import OffPolicy, static
-from jaxcombat.checks import require_known
-from jaxcombat.ekf import EKF, ekf, raise_if_stalled
 from jaxcombat.ekf.types import Predict
 
 Choice = tuple[Array, Array]  # an observation and the action taken on it, or a batch of them
@@ -74,14 +72,13 @@ class DQN(OffPolicy):
     With `update_rule="ekf"` the filter takes the place of the optimiser.
     """
 
-    update_rule: str = static("gradient")  # or "ekf"
-    target_rate: float = 0.1  # the share of the way that the target network moves each time
+    target_rate: float = struct.field(default=None)  # the share of the way that the target moves
     target_period: int = 1  # updates between its moves; with target_rate=1 they are copies
     epsilon_start: float = 0.95  # the share of actions that are random
-    epsilon_end: float = 0.1
+    epsilon_end: float = struct.field(default=None)
     epsilon_steps: int = struct.field(default=None)  # transitions over which ε falls
     exploration_hold: float = 16.0  # mean steps between draws of ε's coin; 1 is plain ε-greedy
-    double_q: bool = static(True)  # the online network picks the action that the target scores
+    double_q: bool = static(None)  # the online network picks the action that the target scores
     n_step: int = static(4)  # rewards summed before the bootstrap
     hidden_sizes: tuple[int, ...] = static((64, 64))  # of the default network
     network: nn.Module | None = static(None)
@@ -90,30 +87,28 @@ class DQN(OffPolicy):
     learning_rate: float = 6e-3  # of the default optimiser, Adam
     optimizer: optax.GradientTransformation | None = static(None)
 
-    # For "ekf", as in `jaxcombat.ekf`. `observation_noise` must follow the targets' scale.
-    covariance: str = static("neuron")
-    prior_variance: float = 0.1
-    observation_noise: float = 0.3
-    process_noise: float = 0.0
-    forgetting: float = 1e-4
-
     def configure(self, task: Task) -> "DQN":
         if not task.discrete:
             raise ValueError(
                 f"DQN needs actions='manoeuvres', but the scenario has actions={task.actions!r}. "
                 "Pass actions='manoeuvres' to make, or train 'td3-lstm' on continuous actions."
             )
-        require_known("update_rule", self.update_rule, ("gradient", "ekf"))
         if self._is_filtered and self.optimizer is not None:
             raise ValueError(
                 "The filter takes the place of the optimizer. Leave optimizer out, or train 'dqn'."
             )
-        _ = self._filter  # which checks its own settings
-        if not isinstance(self.double_q, bool):
+        if not isinstance(self.double_q, bool | None):
             raise TypeError(f"double_q must be True or False, not {self.double_q!r}.")
-        # The filter's cost per sample grows with the batch, and a gradient's does not.
-        batch = 64 if self._is_filtered else max(1024, min(task.num_envs, 4096))
-        return self.sized(task, self.n_step, batch_size=batch, epsilon_steps=300 * task.num_envs)
+        count = task.num_envs
+        usual = {"target_rate": 0.1, "epsilon_end": 0.1, "epsilon_steps": 300 * count}
+        usual |= {"batch_size": max(1024, min(count, 4096)), "double_q": True}
+        if self._by_layers:  # It fits its targets quickly, and so gains from fresher ones.
+            usual |= {"target_rate": 1.0, "epsilon_end": 0.05, "epsilon_steps": 40 * count}
+            usual["buffer_size"] = max(2**15, 128 * count)
+            usual["double_q"] = self.target_rate is not None  # or else the two networks are one
+        elif self._is_filtered:  # The other forms pay far more for each sample.
+            usual["batch_size"] = 64
+        return self.sized(task, self.n_step, **usual)
 
     def init(self, key: Array, task: Task) -> DQNState:
         obs = jnp.zeros(task.observation_size, jnp.float32)
@@ -154,12 +149,7 @@ class DQN(OffPolicy):
         return Partial(_best_value, self.policy(state), jnp.float32(self.reward_scale))
 
     def problem(self, state: DQNState) -> str | None:
-        try:
-            if self._is_filtered:
-                raise_if_stalled(state.learner.rule_state)
-        except FloatingPointError as error:
-            return str(error)
-        return None
+        return stall(state.learner.rule_state) if self._is_filtered else None
 
     def epsilon(self, replay: Replay) -> Array:
         """The share of actions that are random now. It is 1 while the buffer warms up."""
@@ -220,34 +210,11 @@ class DQN(OffPolicy):
         weights, state, info = self._filter.update(
             learner.online, learner.rule_state, predict, choices, targets
         )
-        skipped = info.consecutive_skipped > 0
-        of_batch = {
-            "loss": info.loss,
-            "value": jnp.mean(targets),
-            "normalised_innovation": info.normalised_innovation,
-        }
-        # A NaN here would stop training, but a skipped step did no harm. `problem` sees to many.
-        metrics = {name: jnp.where(skipped, 0, value) for name, value in of_batch.items()}
-        variances = {"min_variance": info.min_variance, "max_variance": info.max_variance}
-        return weights, state, metrics | variances | {"skipped": skipped}
+        return weights, state, filter_metrics(info, loss=info.loss, value=jnp.mean(targets))
 
     def _network(self, action_size: int) -> nn.Module:
         return self.network or MLP(action_size, self.hidden_sizes)
 
     @property
-    def _is_filtered(self) -> bool:
-        return self.update_rule == "ekf"
-
-    @property
     def _optimizer(self) -> optax.GradientTransformation:
         return self.optimizer or optax.adam(self.learning_rate)
-
-    @property
-    def _filter(self) -> EKF:
-        return ekf(
-            self.covariance,
-            prior_variance=self.prior_variance,
-            observation_noise=self.observation_noise,
-            process_noise=self.process_noise,
-            forgetting=self.forgetting,
-        )

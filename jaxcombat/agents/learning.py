@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxcombat._xla.streams import quick
 from jaxcombat.agents.protocol import Metrics
+from jaxcombat.ekf import EKFInfo, EKFState, raise_if_stalled
 
 Tree = TypeVar("Tree")
 Extra = TypeVar("Extra")
@@ -55,6 +56,24 @@ def init_optimizer(
             "and value_fn. TD3 and PPO do not, as an actor's loss has no floor to measure from."
         ) from error
     return state
+
+
+def filter_metrics(info: EKFInfo, **of_batch: Array) -> Metrics:
+    """A NaN would stop training, but a skipped step did no harm. `stall` sees to many."""
+    skipped = info.consecutive_skipped > 0
+    of_batch["normalised_innovation"] = info.normalised_innovation
+    metrics = {name: jnp.where(skipped, 0, value) for name, value in of_batch.items()}
+    variances = {"min_variance": info.min_variance, "max_variance": info.max_variance}
+    return metrics | variances | {"skipped": skipped}
+
+
+def stall(state: EKFState) -> str | None:
+    """The filter's complaint, if it has stopped learning."""
+    try:
+        raise_if_stalled(state)
+    except FloatingPointError as error:
+        return str(error)
+    return None
 
 
 def repeat(

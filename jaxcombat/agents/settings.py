@@ -9,7 +9,8 @@ from jax import Array
 from jaxcombat.agents.networks import as_linen
 from jaxcombat.agents.protocol import Task
 from jaxcombat.agents.replay import Replay
-from jaxcombat.checks import require_count, require_range
+from jaxcombat.checks import require_count, require_known, require_range
+from jaxcombat.ekf import EKF, ekf
 
 Settings = TypeVar("Settings", bound=struct.PyTreeNode)
 
@@ -31,7 +32,7 @@ def static(default: object) -> Any:
     return struct.field(pytree_node=False, default=default)
 
 
-def checked(agent: Settings, **sizes: int) -> Settings:
+def checked(agent: Settings, **sizes: float | str) -> Settings:
     """A checked copy, with `sizes` wherever the user left one open."""
     changes: dict = {name: size for name, size in sizes.items() if getattr(agent, name) is None}
     for name, value in (vars(agent) | changes).items():
@@ -50,7 +51,7 @@ def checked(agent: Settings, **sizes: int) -> Settings:
 
 
 class OffPolicy(struct.PyTreeNode):
-    """What the learners with a replay buffer share. A size left at None suits `num_envs`."""
+    """What the learners with a replay buffer share. A setting left at None suits the others."""
 
     discount: float = 0.98
     reward_scale: float = 0.1  # brings the default reward's values to about ±10
@@ -59,9 +60,25 @@ class OffPolicy(struct.PyTreeNode):
     warmup_steps: int = static(None)  # transitions of random actions before the first update
     updates_per_step: int = static(1)  # after each step of all environments
 
-    def sized(self, task: Task, window: int, **sizes: int) -> Self:
-        buffer_size, warmup_steps = max(2**18, 512 * task.num_envs), max(2**12, 32 * task.num_envs)
-        agent = checked(self, buffer_size=buffer_size, warmup_steps=warmup_steps, **sizes)
+    update_rule: str = static("gradient")  # or "ekf": how the values learn
+
+    # For "ekf", as in `jaxcombat.ekf`. `observation_noise` must follow the targets' scale.
+    covariance: str = static(None)
+    prior_variance: float = 0.1
+    observation_noise: float = 0.3
+    process_noise: float = 0.0
+    forgetting: float = struct.field(default=None)
+
+    def sized(self, task: Task, window: int, **sizes: float) -> Self:
+        require_known("update_rule", self.update_rule, ("gradient", "ekf"))
+        usual: dict[str, float | str] = {
+            "buffer_size": max(2**18, 512 * task.num_envs),
+            "warmup_steps": max(2**12, 32 * task.num_envs),
+            "covariance": "layer" if self._by_layers else "neuron",
+            "forgetting": 0.06 if self._by_layers else 1e-4,  # of information, or else of P
+        }
+        agent = checked(self, **usual | sizes)
+        _ = agent._filter  # which checks its own settings
         most = task.num_envs * (2**31 - 1)  # rows are counted in int32
         require_count("buffer_size", agent.buffer_size, 1, most)
         require_count("warmup_steps", agent.warmup_steps, 0, most)
@@ -78,3 +95,16 @@ class OffPolicy(struct.PyTreeNode):
     def is_warm(self, replay: Replay, window: int) -> Array:
         num_envs = replay.steps.reward.shape[1]
         return replay.written >= max(-(-self.warmup_steps // num_envs), window)
+
+    @property
+    def _is_filtered(self) -> bool:
+        return self.update_rule == "ekf"
+
+    @property
+    def _by_layers(self) -> bool:
+        return self._is_filtered and self.covariance in (None, "layer")
+
+    @property
+    def _filter(self) -> EKF:
+        names = "prior_variance", "observation_noise", "process_noise", "forgetting"
+        return ekf(self.covariance, **{name: getattr(self, name) for name in names})

@@ -5,6 +5,7 @@ Feed-forward TD3 is the same code with `memory_size=0`.
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -15,8 +16,24 @@ from jax import Array
 
 from jaxcombat._xla.streams import quick
 from jaxcombat.agents.actor import Actor, Head, Memory, Value, Weights, init_weights, remember
-from jaxcombat.agents.learning import descend, init_optimizer, lambda_returns, repeat
-from jaxcombat.agents.networks import LSTM, MLP, Critic, FromNNX, Recurrent, apply_head, init_head
+from jaxcombat.agents.learning import (
+    descend,
+    filter_metrics,
+    init_optimizer,
+    lambda_returns,
+    repeat,
+    stall,
+)
+from jaxcombat.agents.networks import (
+    LSTM,
+    MLP,
+    Critic,
+    FromNNX,
+    Params,
+    Recurrent,
+    apply_head,
+    init_head,
+)
 from jaxcombat.agents.protocol import Experience, Metrics, Task
 from jaxcombat.agents.replay import Replay, Windows
 from jaxcombat.agents.settings import OffPolicy, static
@@ -26,7 +43,7 @@ from jaxcombat.checks import require_range
 class Network(struct.PyTreeNode):
     online: Weights
     target: Weights  # follows `online` slowly
-    optimizer_state: object
+    optimizer_state: Any  # of filtered critics: the LSTM's optimiser's, and the heads' filter's
 
 
 class Learner(struct.PyTreeNode):
@@ -48,6 +65,7 @@ class TD3(OffPolicy):
 
     `actor` maps features to unbounded numbers, which TD3 squashes with tanh. `critic` maps
     (features, action) to one number. Both are Flax modules, written for one sample.
+    With `update_rule="ekf"` the critics' heads learn by the filter, and all else by the optimiser.
     """
 
     reward_scale: float = 0.3
@@ -92,8 +110,13 @@ class TD3(OffPolicy):
 
         actor = init_head("actor", self._actor(action.size), action.size, keys[0], features)
         twins = [init_head("critic", self._critic, 1, key, features, action) for key in keys[1:3]]
-        networks = network(keys[3], actor), network(keys[4], twins)
-        learner = Learner(*networks, updates=jnp.int32(0), actor_loss=jnp.float32(0))
+        critic = network(keys[4], twins)
+        if self._is_filtered:
+            states = self._optimizer.init(critic.online["lstm"]), self._filter.init(twins)
+            critic = critic.replace(optimizer_state=states)
+        learner = Learner(
+            network(keys[3], actor), critic, updates=jnp.int32(0), actor_loss=jnp.float32(0)
+        )
         blank = self._lstm.blank(task.num_envs)
         memory = Memory(blank, blank, jnp.zeros((task.num_envs, task.action_size), jnp.float32))
         replay = Replay.empty(self.rows(task), task.blank(), memory)
@@ -131,19 +154,26 @@ class TD3(OffPolicy):
         critic, scale = state.learner.critic.target, jnp.float32(self.reward_scale)
         return Value(self.policy(state), critic, scale, self._critic)
 
+    def problem(self, state: TD3State) -> str | None:
+        return stall(state.learner.critic.optimizer_state[1]) if self._is_filtered else None
+
     def _learn(self, replay: Replay, learner: Learner, key: Array) -> tuple[Learner, Metrics]:
         sample_key, noise_key = jax.random.split(key)
         windows = replay.sample(sample_key, self.batch_size // self.window, self.window)
         targets = self._targets(learner, windows, noise_key)
-        error = functools.partial(self._critic_loss, windows, targets)
-        critic, (loss, (features, value)) = self._descend(learner.critic, error)
+        if self._is_filtered:
+            critic, features, metrics = self._correct(learner.critic, windows, targets)
+        else:
+            error = functools.partial(self._critic_loss, windows, targets)
+            critic, (loss, (features, value)) = self._descend(learner.critic, error)
+            metrics = {"critic_loss": loss, "value": value}
         learner = learner.replace(critic=critic, updates=learner.updates + 1)
         learner = jax.lax.cond(
             learner.updates % self.policy_delay == 0,
             lambda: self._improve_actor(learner, windows, features),
             lambda: learner,
         )
-        return learner, {"critic_loss": loss, "actor_loss": learner.actor_loss, "value": value}
+        return learner, metrics | {"actor_loss": learner.actor_loss}
 
     def _targets(self, learner: Learner, windows: Windows, key: Array) -> Array:
         """Eq. 15 and 16: the smaller of two target critics, at a smoothed target action."""
@@ -164,6 +194,30 @@ class TD3(OffPolicy):
         values = [self._value(head, features, windows.steps.action) for head in critic["head"]]
         loss = jnp.mean(sum((value - targets) ** 2 for value in values), where=windows.valid)
         return loss, (features, jnp.mean(values[0], where=windows.valid))
+
+    def _correct(self, critic: Network, windows: Windows, targets: Array) -> tuple:
+        """A step of the filter for both heads, and one of the optimiser for their LSTM.
+
+        A row of the LSTM's Jacobian would take a pass back through its whole window.
+        """
+        heads, (lstm_state, filter_state) = critic.online["head"], critic.optimizer_state
+
+        def error(lstm: Params) -> tuple:
+            return self._critic_loss(windows, targets, {"lstm": lstm, "head": heads})
+
+        def predict(twins: Head, sample: tuple[Array, Array]) -> Array:
+            return jnp.stack([self._value(head, *sample) for head in twins])
+
+        lstm, lstm_state, (loss, (features, value)) = descend(
+            self._optimizer, error, critic.online["lstm"], lstm_state
+        )
+        steps = (features, windows.steps.action), jnp.stack([targets] * 2, -1), windows.valid
+        samples, both, valid = jax.tree.map(lambda array: jax.lax.collapse(array, 0, 2), steps)
+        moved, filter_state, info = self._filter.update(
+            heads, filter_state, predict, samples, both, mask=valid
+        )
+        critic = Network({"lstm": lstm, "head": moved}, critic.target, (lstm_state, filter_state))
+        return critic, features, filter_metrics(info, critic_loss=loss, value=value)
 
     def _improve_actor(self, learner: Learner, windows: Windows, critic_features: Array) -> Learner:
         """Eq. 19 to 21."""

@@ -96,7 +96,8 @@ def _factorise(
     identity = jnp.eye(rows[0].shape[-1], dtype=rows[0].dtype)
     # Large rows that are nearly alike make H P Hᵀ so large that rounding swamps the noise. So mix
     # them first into rows that differ. Any mix gives the same update, and so needs no gradient.
-    rough = identity + _inner(rows, list(map(jnp.multiply, variances, rows)))
+    scaled = [jnp.sqrt(v) * h for v, h in zip(variances, rows, strict=True)]
+    rough = identity + _inner(scaled, scaled)
     mix = lax.stop_gradient(_whitener(rough + 4 * margin(rough) * identity * rough))
     rows = [jnp.tensordot(each, mix.T, 1) for each in rows]
     # The drift is applied to P Hᵀ and not to P, which saves a pass over P.
@@ -123,23 +124,23 @@ def _shrink(
     block: jax.Array, factor: jax.Array, keep: jax.Array, fresh: jax.Array, good: jax.Array
 ) -> jax.Array:
     """keep · P + fresh · I - U Uᵀ, written over P a strip of rows at a time."""
-    size = block.shape[-1]
-    # No variance gets back more than it loses, so the margin cannot pile up where no data falls.
-    lost = jnp.sum(factor**2, -1)
-    added = fresh + jnp.minimum(margin(block) * (keep * _diagonal(block) + fresh), lost)
+    size, index = block.shape[-1], jnp.arange(block.shape[-1])
 
     def rewrite(matrix: jax.Array, start: jax.Array | int, rows: int) -> jax.Array:
         old = lax.dynamic_slice_in_dim(matrix, start, rows, axis=1)
         learned = lax.dynamic_slice_in_dim(factor, start, rows, axis=1) @ factor.mT
-        on_diagonal = start + jnp.arange(rows)[:, None] == jnp.arange(size)
-        new = keep * old + (added[:, None] * on_diagonal - learned)
+        new = keep * old - learned
         return lax.dynamic_update_slice_in_dim(matrix, jnp.where(good, new, old), start, axis=1)
 
     rows = math.ceil(size / math.ceil(block.size / STRIP_SIZE))
     last = (size - 1) // rows * rows  # where the last strip, which may be shorter, starts
     if last:
         block = lax.fori_loop(0, last // rows, lambda i, old: rewrite(old, i * rows, rows), block)
-    return rewrite(block, last, size - last)
+    block = rewrite(block, last, size - last)
+    # No variance gets back more than it lost, so the margin cannot pile up where no data falls.
+    lost = jnp.sum(factor**2, -1)
+    added = fresh + jnp.minimum(margin(block) * (_diagonal(block) + fresh + lost), lost)
+    return block.at[:, index, index].add(jnp.where(good, added, 0), unique_indices=True)
 
 
 def margin(matrix: jax.Array) -> float:

@@ -81,19 +81,20 @@ def correct(old: Information, model: Model, rows: Measurements, drift: Drift) ->
     # As in Levenberg and Marquardt's method, damp the next step more if this one overshot or bent.
     # Errors that are slight, or mere rounding, must not count: damping would never mend them.
     expected = sum(map(_effect, jacobians, steps))
-    slight = (1e-3 * rows.residual) ** 2 + (
-        8 * jnp.finfo(outputs.dtype).eps * rows.scale * outputs
-    ) ** 2
+    rounding = 8 * jnp.finfo(outputs.dtype).eps * rows.scale * outputs
+    slight = (1e-3 * rows.residual) ** 2 + rounding**2
     allowed = jnp.sum((BEND * expected) ** 2 + slight.ravel()[chosen]) + 1e-15
     bend = jnp.sum((moved.ravel()[chosen] - expected) ** 2) / allowed
-    factor = jnp.sqrt(jnp.clip(jnp.maximum(overshoot, bend), 0.5, 100))
-    new = new._replace(damping=jnp.clip(old.damping * factor, 1, 1e15))
+    excess = jnp.nan_to_num(jnp.maximum(overshoot, bend), nan=jnp.inf)
+    damping = jnp.clip(old.damping * jnp.sqrt(jnp.clip(excess, 0.5, 100)), 1, 1e15)
 
-    good = rows.is_valid & all_finite((gain, overshoot, bend, [_trace(a) for a, _ in new.sums]))
+    # Good data may still give a step that overflows. That one is skipped, but damps the next.
+    is_sound = rows.is_valid & all_finite((gain, [_trace(a) for a, _ in new.sums]))
+    good = is_sound & all_finite((overshoot, bend))
     new = jax.tree.map(functools.partial(jnp.where, good), new, old)
-    spectra = [
-        _spectrum(*layer, drift.prior_variance) for layer in zip(new.sums, new.bases, strict=True)
-    ]
+    new = new._replace(damping=jnp.where(is_sound, damping, old.damping))
+    layers = zip(new.sums, new.bases, strict=True)
+    spectra = [_spectrum(*layer, drift.prior_variance) for layer in layers]
     return Correction(
         steps=[jnp.where(good, length * step, 0) for step in steps],
         covariance=new,

@@ -1,5 +1,8 @@
 """DQN under both update rules: on probe problems with known values, and through `train`."""
 
+import shutil
+from pathlib import Path
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -12,7 +15,7 @@ from jaxcombat.agents import DQN, MLP, Experience, Task
 from jaxcombat.agents.dqn import QFunction
 from jaxcombat.agents.replay import Windows
 from jaxcombat.ekf.blocks import find_groups
-from jaxcombat.ekf.jacobian import OuterJacobian, linearise
+from jaxcombat.ekf.jacobian import Model, Outer
 from jaxcombat.training.plan import make_plan
 
 TABLE = nn.Dense(2, use_bias=False)  # on one-hot states, its kernel is a table of values
@@ -63,10 +66,10 @@ def env():
     [
         {"learning_rate": 0.03},
         {"optimizer": optax.sgd(0.5), "double_q": False},
-        {"update_rule": "ekf", "forgetting": 0.1},
+        {"update_rule": "ekf"},
         {"update_rule": "ekf", "forgetting": 0.1, "covariance": "full"},
     ],
-    ids=["adam", "sgd", "neuron", "full"],
+    ids=["adam", "sgd", "layer", "full"],
 )
 def test_learns_known_values(settings):
     agent, state = tabular(updates_per_step=1000, target_rate=0.1, **settings)
@@ -155,9 +158,9 @@ def test_the_default_network_takes_the_filters_fast_path_to_the_same_result():
     def update(predict):
         return optimiser.update(weights, optimiser.init(weights), predict, choices, targets)
 
-    groups = find_groups("neuron", weights)
-    _, jacobians = jax.eval_shape(lambda: linearise(predict, weights, choices, groups))
-    assert [type(jacobian) for jacobian in jacobians] == [OuterJacobian] * 3
+    model = Model(predict, weights, choices, find_groups("neuron", weights))
+    jacobians = jax.eval_shape(lambda: model.jacobians(slice(None), jnp.ones((6, 1))))
+    assert [type(jacobian) for jacobian in jacobians] == [Outer] * 3
     fast, plain = jax.jit(lambda: (update(predict), update(jax.jit(predict))))()
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-4, 1e-5), fast, plain)
 
@@ -193,7 +196,7 @@ def test_the_filter_resumes_bit_for_bit_and_loads(env, tmp_path):
     assert_same(resumed.checkpoint.state, whole.checkpoint.state)
     assert_same(jc.load(tmp_path).policy, resumed.policy)
     earlier, later = (run.checkpoint.state.agent.learner.rule_state for run in (half, resumed))
-    assert not np.array_equal(earlier.covariance[0], later.covariance[0])
+    assert not np.array_equal(earlier.covariance.sums[0][0], later.covariance.sums[0][0])
     with pytest.raises(FileExistsError, match="update_rule"):
         jc.train("dqn", env, steps=200, out=tmp_path, **SMALL)
 
@@ -207,6 +210,23 @@ def test_a_stalled_filter_stops_training(env):
 def test_learns_to_win(env):
     run = jc.train("dqn", env, steps=3000 * 256, progress=False)
     assert jc.evaluate(run.policy, env, episodes=512).win_rate > 0.9
+
+
+def test_another_covariance_brings_its_own_defaults(env):
+    usual, other = (make_plan("dqn-ekf", env, 0, s).agent for s in ({}, {"covariance": "neuron"}))
+    assert (usual.covariance, usual.batch_size) == ("layer", 1024)
+    assert (other.batch_size, other.forgetting, other.target_rate) == (64, 1e-4, 0.1)
+
+
+def test_a_run_of_version_0_2_goes_on_with_its_covariance(tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "store" / "format_2_filter", tmp_path / "run")
+    old = jc.load(tmp_path / "run")
+    new = old.resume(steps=64, progress=False)
+    before, after = (run.checkpoint.state.agent.learner.rule_state for run in (old, new))
+    assert after.skipped == 0
+    # The last layer's biases have learned from the stored P, and not from a fresh prior.
+    variances = [np.sum(state.covariance[-1][:, -1, -1]) for state in (after, before)]
+    assert variances[0] < variances[1] < 0.7
 
 
 @pytest.mark.parametrize("learner", ["dqn", "dqn-ekf"])

@@ -67,9 +67,11 @@ def values(agent, state, cue):
     return apply_head(Critic((32, 32)), critic["head"][0], features, flown)[:, 0]
 
 
-def test_with_memory_it_repeats_the_cue_and_learns_the_discounted_values():
-    agent = SMALL.configure(TASK)
+@pytest.mark.parametrize("rule", ["gradient", "ekf"])
+def test_with_memory_it_repeats_the_cue_and_learns_the_discounted_values(rule):
+    agent = SMALL.replace(update_rule=rule).configure(TASK)
     state = learn_cue(agent, True)
+    assert agent.problem(state) is None
     for cue in (-0.5, 0.5):
         assert actions(agent, state, cue)[-1, 0] == pytest.approx(cue, abs=0.15)
         np.testing.assert_allclose(values(agent, state, cue), [1.75, 1.5, 1.0], atol=0.1)

@@ -69,6 +69,14 @@ def test_gradients_pass_through_sampled_rows_and_kept_bases(float64, monkeypatch
     assert_gradient_is_right(loss, ekf("layer", **NOISE), params, targets)
 
 
+def test_a_step_that_overflows_damps_the_next():
+    inputs, targets = np.ones((40, 1)), np.full((40, 1), 1000.0)
+    params, _, info = run(ekf("layer"), np.zeros(()), lambda w, x: jnp.exp(w * x), inputs, targets)
+    assert info.skipped[0] == 1
+    assert info.consecutive_skipped[-1] == 0
+    assert params > 0
+
+
 def test_it_learns_across_a_wide_range_of_settings():
     params, predict = q_network(32)
     inputs, targets = batches(150, 256)
