@@ -106,23 +106,24 @@ def tune():
 
 
 def temper():
-    """The quickest settings do badly in `expert-v0`, so the filter's defaults come from this table."""
+    """The quickest settings do badly in `expert-v0`, so `dqn-ekf` takes the best of these."""
     rows, names = [], ("buffer_size", "target_rate", "prior_variance")
     shared = {"epsilon_steps": 256 * 80, "epsilon_end": 0.1, "double_q": True}
     for values in itertools.product((2**16, 2**17), (0.25, 0.7), (0.01, 0.06)):
         settings = shared | dict(zip(names, values, strict=True))
         place = {"iterations": 8000, "every": 1000, "actions": "manoeuvres"}
-        long = [curve(trial("dqn-ekf", settings, "expert-v0", s, **place)) for s in TUNING_SEEDS[:3]]
+        long = [
+            curve(trial("dqn-ekf", settings, "expert-v0", s, **place)) for s in TUNING_SEEDS[:3]
+        ]
         wins = 100 * np.array([[point["win_rate"] for point in points] for points in long])
         results = {"mean wins %": wins.mean(), "late wins %": wins[:, -3:].mean()}
         rows.append(settings | results | {"updates": updates_to_goal("dqn-ekf", settings)})
-        print(rows[-1], flush=True)
     publish("dqn_vs_ekf_temper", rows)
 
 
 def entrants():
     defaults = {f"{learner}, defaults": (learner, {}) for learner in ("dqn-ekf", "dqn")}
-    return defaults | {f"{rule}, tuned": tuned(rule)[:2] for rule in ("Adam", "Muon")}
+    return defaults | {f"{rule}, tuned": tuned(rule)[:2] for rule in RULES}
 
 
 def race():

@@ -23,7 +23,7 @@ from jaxcombat.ekf import ekf
 BATCH, WIDTH = 16, 32
 SEEDS, TUNING_SEEDS = range(10), range(100, 103)
 RATES = [1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0]
-PRIORS = [1e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 3.0]
+PRIORS = [1e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0]
 FORGETTING = {"layer": [0.0, 0.003, 0.01, 0.03, 0.1, 0.3], "neuron": [0.0, 1e-3, 1e-2, 0.1]}
 FORGETTING["full"] = FORGETTING["neuron"]
 
@@ -114,6 +114,7 @@ def judge_labels(logits, variance, _, labels):
     return {
         "error": jnp.mean(chances.argmax(1) != labels),
         "log-likelihood": jnp.log(own).mean(),
+        "without P": -optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean(),
         "covered": jnp.clip((0.95 - likelier) / own, 0, 1).mean(),
     }
 

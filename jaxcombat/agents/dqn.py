@@ -75,10 +75,10 @@ class DQN(OffPolicy):
     target_rate: float = struct.field(default=None)  # the share of the way that the target moves
     target_period: int = 1  # updates between its moves; with target_rate=1 they are copies
     epsilon_start: float = 0.95  # the share of actions that are random
-    epsilon_end: float = struct.field(default=None)
+    epsilon_end: float = 0.1
     epsilon_steps: int = struct.field(default=None)  # transitions over which ε falls
     exploration_hold: float = 16.0  # mean steps between draws of ε's coin; 1 is plain ε-greedy
-    double_q: bool = static(None)  # the online network picks the action that the target scores
+    double_q: bool = static(True)  # the online network picks the action that the target scores
     n_step: int = static(4)  # rewards summed before the bootstrap
     hidden_sizes: tuple[int, ...] = static((64, 64))  # of the default network
     network: nn.Module | None = static(None)
@@ -97,15 +97,14 @@ class DQN(OffPolicy):
             raise ValueError(
                 "The filter takes the place of the optimizer. Leave optimizer out, or train 'dqn'."
             )
-        if not isinstance(self.double_q, bool | None):
+        if not isinstance(self.double_q, bool):
             raise TypeError(f"double_q must be True or False, not {self.double_q!r}.")
         count = task.num_envs
-        usual = {"target_rate": 0.1, "epsilon_end": 0.1, "epsilon_steps": 300 * count}
-        usual |= {"batch_size": max(1024, min(count, 4096)), "double_q": True}
+        batch = max(1024, min(count, 4096))
+        usual = {"batch_size": batch, "target_rate": 0.1, "epsilon_steps": 300 * count}
         if self._by_layers:  # It fits its targets quickly, and so gains from fresher ones.
-            usual |= {"target_rate": 1.0, "epsilon_end": 0.05, "epsilon_steps": 40 * count}
-            usual["buffer_size"] = max(2**15, 128 * count)
-            usual["double_q"] = self.target_rate is not None  # or else the two networks are one
+            usual |= {"target_rate": 0.25, "epsilon_steps": 80 * count, "prior_variance": 0.01}
+            usual["buffer_size"] = max(2**17, 512 * count)
         elif self._is_filtered:  # The other forms pay far more for each sample.
             usual["batch_size"] = 64
         return self.sized(task, self.n_step, **usual)

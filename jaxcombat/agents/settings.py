@@ -64,7 +64,7 @@ class OffPolicy(struct.PyTreeNode):
 
     # For "ekf", as in `jaxcombat.ekf`. `observation_noise` must follow the targets' scale.
     covariance: str = static(None)
-    prior_variance: float = 0.1
+    prior_variance: float = struct.field(default=None)
     observation_noise: float = 0.3
     process_noise: float = 0.0
     forgetting: float = struct.field(default=None)
@@ -75,6 +75,7 @@ class OffPolicy(struct.PyTreeNode):
             "buffer_size": max(2**18, 512 * task.num_envs),
             "warmup_steps": max(2**12, 32 * task.num_envs),
             "covariance": "layer" if self._by_layers else "neuron",
+            "prior_variance": 0.1,
             "forgetting": 0.06 if self._by_layers else 1e-4,  # of information, or else of P
         }
         agent = checked(self, **usual | sizes)

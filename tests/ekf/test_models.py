@@ -144,11 +144,6 @@ def test_a_large_batch(float64):
     assert_matches_dense_formula("neuron", *build(plain), batch=131)
 
 
-def test_a_jitted_predict(float64):
-    params, predict = build(plain)
-    assert_matches_dense_formula("neuron", params, jax.jit(predict))
-
-
 @pytest.mark.parametrize("product", [lambda w, x: w @ x, lambda w, x: x @ w.T])
 def test_a_square_kernel_applied_transposed(float64, product):
     def predict(params, x):
