@@ -90,12 +90,12 @@ class Stream(NamedTuple):
 Key = Array | Stream
 
 
-def quick(key: Array) -> Array:
+def hashed_key(key: Array) -> Array:
     """The key, for `jax.random` and Flax to draw from its stream instead of by threefry.
 
     On a CPU each use of threefry is a loop of its own, and takes a tenth of a second to compile.
     """
-    return jax.random.wrap_key_data(Stream.of(key).words, impl=_QUICK)
+    return jax.random.wrap_key_data(Stream.of(key).words, impl=_HASHED)
 
 
 def _numbers(shape: tuple[int, ...]) -> Array:
@@ -114,7 +114,7 @@ def _random_bits(words: Array, width: int, shape: tuple[int, ...]) -> Array:
     return bits(2 * numbers).astype(jnp.uint64) << 32 | bits(2 * numbers + 1)
 
 
-_QUICK = define_prng_impl(
+_HASHED = define_prng_impl(
     key_shape=(2,),
     seed=lambda seed: Stream.of(jax.random.key(seed)).words,
     split=lambda words, shape: _fold_in(words, _numbers(shape)),

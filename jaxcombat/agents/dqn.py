@@ -15,7 +15,7 @@ from flax import struct
 from jax import Array
 from jax.tree_util import Partial
 
-from jaxcombat._xla.streams import quick
+from jaxcombat._xla.streams import hashed_key
 from jaxcombat.agents.learning import descend, filter_metrics, init_optimizer, repeat, stall
 from jaxcombat.agents.networks import MLP, Params, apply_head, init_head
 from jaxcombat.agents.protocol import Experience, Metrics, Task
@@ -112,7 +112,7 @@ class DQN(OffPolicy):
     def init(self, key: Array, task: Task) -> DQNState:
         obs = jnp.zeros(task.observation_size, jnp.float32)
         network = self._network(task.action_size)
-        weights = init_head("network", network, task.action_size, quick(key), obs)
+        weights = init_head("network", network, task.action_size, hashed_key(key), obs)
         optimize = functools.partial(init_optimizer, self._optimizer, is_error=True)
         rule_state = self._filter.init(weights) if self._is_filtered else optimize(weights)
         return DQNState(
@@ -124,7 +124,7 @@ class DQN(OffPolicy):
 
     def act(self, state: DQNState, key: Array, obs: Array) -> tuple[DQNState, Array]:
         best = QFunction(state.learner.online, self._network(state.action_size))(obs)
-        renew, coin, pick = jax.random.uniform(quick(key), (3, len(obs)))
+        renew, coin, pick = jax.random.uniform(hashed_key(key), (3, len(obs)))
         random = (pick * state.action_size).astype(jnp.int32)
         drawn = jnp.where(coin < self.epsilon(state.replay), random, GREEDY)
         # Random actions that change at every step cancel out, and lead nowhere new.

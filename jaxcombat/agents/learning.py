@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxcombat._xla.streams import quick
+from jaxcombat._xla.streams import hashed_key
 from jaxcombat.agents.protocol import Metrics
 from jaxcombat.ekf import EKFInfo, EKFState, raise_if_stalled
 
@@ -87,10 +87,10 @@ def repeat(
     learn = jax.jit(learn)  # traced once, for the shapes and for the loop
 
     def once_more(index: Array, carry: tuple[Tree, Metrics]) -> tuple[Tree, Metrics]:
-        learner, metrics = learn(carry[0], jax.random.fold_in(quick(key), index))
+        learner, metrics = learn(carry[0], jax.random.fold_in(hashed_key(key), index))
         return learner, {name: mean + metrics[name] / times for name, mean in carry[1].items()}
 
-    zero = {name: jnp.zeros(()) for name in jax.eval_shape(learn, learner, quick(key))[1]}
+    zero = {name: jnp.zeros(()) for name in jax.eval_shape(learn, learner, hashed_key(key))[1]}
     updates = jnp.where(when, times, 0)
     learner, metrics = jax.lax.fori_loop(0, updates, once_more, (learner, zero))
     return learner, {**metrics, "updates": updates}

@@ -11,7 +11,7 @@ import optax
 from flax import struct
 from jax import Array
 
-from jaxcombat._xla.streams import quick
+from jaxcombat._xla.streams import hashed_key
 from jaxcombat.agents.actor import Actor, Memory, Value, Weights, init_weights, remember
 from jaxcombat.agents.distributions import Categorical, SquashedNormal
 from jaxcombat.agents.learning import descend, init_optimizer, lambda_returns, repeat, write_row
@@ -101,7 +101,7 @@ class PPO(struct.PyTreeNode):
         return agent
 
     def init(self, key: Array, task: Task) -> PPOState:
-        keys, size = jax.random.split(quick(key), 4), task.action_size
+        keys, size = jax.random.split(hashed_key(key), 4), task.action_size
         features = jnp.zeros(task.observation_size + self.memory_size, jnp.float32)
         actor = init_head("actor", self._actor(size), size, keys[0], features)
         critic = init_head("critic", self._critic, 1, keys[1], features)
@@ -126,7 +126,7 @@ class PPO(struct.PyTreeNode):
         inputs = obs[None], memory.last_action[None]
         recurrent, features = remember(self._lstm, weights["actor"], memory.actor, *inputs)
         distribution = self._distribution(state, weights, features[0])
-        sample = distribution.sample(quick(key))
+        sample = distribution.sample(hashed_key(key))
         choice = Choice(sample, distribution.log_probability(sample), recurrent)
         return state.replace(choice=choice), distribution.action(sample)
 

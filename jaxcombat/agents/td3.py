@@ -14,7 +14,7 @@ import optax
 from flax import struct
 from jax import Array
 
-from jaxcombat._xla.streams import quick
+from jaxcombat._xla.streams import hashed_key
 from jaxcombat.agents.actor import Actor, Head, Memory, Value, Weights, init_weights, remember
 from jaxcombat.agents.learning import (
     descend,
@@ -100,7 +100,7 @@ class TD3(OffPolicy):
         return agent
 
     def init(self, key: Array, task: Task) -> TD3State:
-        keys = jax.random.split(quick(key), 5)
+        keys = jax.random.split(hashed_key(key), 5)
         features = jnp.zeros(task.observation_size + self.memory_size, jnp.float32)
         action = jnp.zeros(task.action_size, jnp.float32)
 
@@ -129,7 +129,7 @@ class TD3(OffPolicy):
         # The critics only watch, so that their state can be stored too.
         critic_state, _ = remember(self._lstm, learner.critic.online, memory.critic, *inputs)
         action = jnp.tanh(self._drive(learner.actor.online, features[0], memory.last_action))
-        noise = jax.random.normal(quick(key), action.shape, action.dtype)
+        noise = jax.random.normal(hashed_key(key), action.shape, action.dtype)
         is_warm = self.is_warm(state.replay, self.window)
         action = jnp.where(is_warm, action + self.exploration_noise * noise, 0.6 * noise)
         action = jnp.clip(action, -1, 1).astype(jnp.float32)

@@ -13,7 +13,7 @@ from jax.flatten_util import ravel_pytree
 
 from jaxcombat._xla.hints import as_one_kernel, once
 from jaxcombat._xla.numerics import LongSum, select
-from jaxcombat._xla.streams import Stream, quick
+from jaxcombat._xla.streams import Stream, hashed_key
 from jaxcombat.agents.protocol import Agent, Experience
 from jaxcombat.env.env import Env
 from jaxcombat.env.match import State
@@ -50,8 +50,8 @@ def init(
     agent: Agent, env: Env, key: Array, num_envs: int, hook: Hook | None = None, fused: bool = True
 ) -> TrainState:
     """Pass `fused=False`, here and to `chunk`, if the fights are sharded over devices."""
-    agent_key, fight_key, loop_key = _split(quick(key), 3)
-    keys = jax.random.key_data(jax.random.split(quick(fight_key), num_envs))
+    agent_key, fight_key, loop_key = _split(hashed_key(key), 3)
+    keys = jax.random.key_data(jax.random.split(hashed_key(fight_key), num_envs))
     returns = LongSum.zero(jnp.zeros((num_envs, 2), env.dtype))
     learner = agent.init(agent_key, task_of(env, num_envs))
     # Strong types, or the first chunk would compile apart from the later ones.
@@ -111,7 +111,7 @@ def _iterate(
     agent: Agent, hook: Hook | None, state: TrainState, fused: bool
 ) -> tuple[TrainState, Tally]:
     env = state.env if hook is None else hook(state.env, state.agent, state.iteration)
-    act_key, update_key = _split(jax.random.fold_in(quick(state.key), state.iteration), 2)
+    act_key, update_key = _split(jax.random.fold_in(hashed_key(state.key), state.iteration), 2)
 
     learner, action = agent.act(state.agent, act_key, state.obs)
     fights, obs, timestep, opponent_reward = _for_each_fight(

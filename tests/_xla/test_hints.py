@@ -10,7 +10,7 @@ import jaxcombat as jc
 from jaxcombat._xla import hints
 from jaxcombat._xla.hints import as_one_kernel, map_candidates, once, operations
 from jaxcombat._xla.programs import program
-from jaxcombat._xla.streams import quick
+from jaxcombat._xla.streams import hashed_key
 from jaxcombat.arena import evaluation
 from jaxcombat.training.batches import Programs
 from jaxcombat.training.plan import make_plan
@@ -140,7 +140,7 @@ def every_operation(x):
     """Of x [263, 48] in (0, 1): long enough for vectors, and with a remainder."""
     y, whole = x[::-1], (x * 1000).astype(jnp.int32)
     bits, index = lax.bitcast_convert_type(x, f"uint{8 * x.dtype.itemsize}"), whole[:, 0] % 263
-    keys = jax.random.split(jax.random.fold_in(quick(jax.random.key(0)), whole[0, 0]))
+    keys = jax.random.split(jax.random.fold_in(hashed_key(jax.random.key(0)), whole[0, 0]))
     unary = "abs cos exp expm1 floor log log1p sign sin sqrt square tan tanh negative isfinite"
     binary = "add subtract multiply divide power maximum minimum equal not_equal less greater"
     binary += " less_equal greater_equal"

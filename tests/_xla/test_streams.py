@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jaxcombat._xla.streams import Stream, quick
+from jaxcombat._xla.streams import Stream, hashed_key
 
 COUNT = 2**16
 NUMBERS = np.arange(COUNT, dtype=np.uint32)
@@ -83,7 +83,7 @@ def test_a_batch_of_keys_is_refused():
 
 
 def test_jax_random_draws_from_a_quick_key_by_the_right_laws():
-    keys = jax.random.split(jax.random.fold_in(quick(jax.random.key(0)), 1), 16)
+    keys = jax.random.split(jax.random.fold_in(hashed_key(jax.random.key(0)), 1), 16)
     table = np.asarray(jax.vmap(lambda key: jax.random.normal(key, (64, 256)).ravel())(keys))
     assert stats.kstest(table.ravel(), "norm").pvalue > 1e-3
     assert np.abs(np.corrcoef(table) - np.eye(16)).max() < 4.5 / table.shape[1] ** 0.5
@@ -92,6 +92,6 @@ def test_jax_random_draws_from_a_quick_key_by_the_right_laws():
 @pytest.mark.parametrize("width", [8, 16, 32, 64])
 def test_a_quick_key_fills_every_bit(width):
     with jax.enable_x64():
-        bits = np.asarray(jax.random.bits(quick(jax.random.key(0)), (COUNT,), f"uint{width}"))
+        bits = np.asarray(jax.random.bits(hashed_key(jax.random.key(0)), (COUNT,), f"uint{width}"))
     ones = np.unpackbits(bits.view(np.uint8)).reshape(COUNT, width)
     assert np.abs(np.cov(ones.T) * 4 - np.eye(width)).max() < 4.5 / COUNT**0.5
