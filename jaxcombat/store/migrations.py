@@ -10,13 +10,16 @@ _FIGHTS = "state/fights/"
 def of_settings(settings: dict) -> dict:
     """The entries of run.json, without the number of its format."""
     version = settings.pop("jaxcombat_format")
-    schedule, env = settings["schedule"], settings["env"]
+    agent, schedule, env = settings["agent"], settings["schedule"], settings["env"]
     if version < 2:  # which added self-play
         schedule |= {"self_play": False, "pool_size": 8, "pool_share": 0.3}
         schedule["snapshot_every"] = 2000 * schedule["num_envs"]
     if version < 3:  # which let users change the game
         env |= dict.fromkeys(("own_flight", "opponent_flight", "bounds"))
         env["rule"]["referee"] = None
+        if agent.get("type") == "TD3":  # whose critics could not yet learn by the filter
+            agent |= {"update_rule": "gradient", "covariance": "neuron", "prior_variance": 0.1}
+            agent |= {"observation_noise": 0.3, "process_noise": 0.0, "forgetting": 1e-4}
     return settings
 
 
