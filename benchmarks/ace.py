@@ -12,7 +12,7 @@ import optax
 import jaxcombat as jc
 
 OPPONENTS = ["straight", "circle", "expert", "greedy", "genetic"]
-NETWORK = {"hidden_sizes": (128, 128), "memory_size": 16}  # as TD3-LSTM has by default
+NETWORK = {"hidden_sizes": (128, 128), "memory_size": 16}
 NUM_ENVS, MINIBATCHES = 2048, 32
 
 
@@ -20,7 +20,10 @@ def explore(out):
     env = jc.make("genetic-v0", opponent=OPPONENTS)
     pool = {"self_play": True, "pool_size": 4, "pool_share": 0.1, "snapshot_every": 4_000_000}
     sizes = {"num_envs": 256, "curriculum_steps": 4_096_000, "evaluation_episodes": 512}
-    return jc.train("td3-lstm", env, 3, 30_000_000, out, **pool, **sizes)
+    slow = {"optimizer": "adam", "learning_rate": 1.5e-3, "target_rate": 0.01, "discount": 0.98}
+    slow |= {"trace_decay": 0.6, "exploration_noise": 0.3, "saturation_penalty": 3e-4}
+    sizes |= {"window": 8, "buffer_size": 2**18}
+    return jc.train("td3-lstm", env, 3, 30_000_000, out, **pool, **sizes, **slow, **NETWORK)
 
 
 class WarmPPO(jc.agents.PPO):
@@ -57,7 +60,11 @@ def refine(policy, out, steps, opponent, caution, **settings):
     agent = WarmPPO(
         first_actor=policy.controller.weights,
         **NETWORK,
+        horizon=32,
+        epochs=2,
         minibatches=MINIBATCHES,
+        clip=0.2,
+        average_rate=0.03,
         trace_decay=0.92,
         initial_spread=0.35,
         entropy_weight=0.001,

@@ -7,9 +7,10 @@ import sys
 from benchmarks.common import in_new_process
 
 COMMANDS = (
+    "benchmarks.launches --timed",
     "benchmarks.throughput --sizes 4096 1048576",
     "benchmarks.startup --repeats 1",
-    "benchmarks.learning --scenarios straight-v0 circle-v0 expert-v0",
+    "benchmarks.learning --scenarios expert-v0 --seeds 0 1 2",
     "benchmarks.sweep --groups seeds",
     "benchmarks.ekf headline",
     "pytest -q -n 4 --dist loadfile",

@@ -68,7 +68,11 @@ def measure(task):
 def rehearse(job):
     """An untimed start, which writes Python's bytecode and fills JAX's cache."""
     # By 400 steps of every fight some have timed out, which is the last new thing to compile.
-    race(job, lambda looks: looks[-1]["steps"] > 450 * job.settings["num_envs"], judged=False)
+    race(
+        job,
+        lambda looks: looks[-1]["steps"] > 450 * job.settings.get("num_envs", 256),
+        judged=False,
+    )
 
 
 def rehearsals(tasks):
@@ -85,7 +89,7 @@ def plan(learners, parts, scenarios, seeds, cap):
         for peer, algorithm in learners:
             job = Job(peer, algorithm, "circle-v0", seeds[0], settings.equal(peer, algorithm))
             tasks.append(Task("updates", job, 0))
-    races = [("cold", scenario) for scenario in scenarios] + [("warm", scenarios[0])]
+    races = [("cold", scenario) for scenario in scenarios] + [("warm", scenarios[-1])]
     for seed in seeds:
         for part, scenario in (pair for pair in races if pair[0] in parts):
             for peer, algorithm in learners:
@@ -178,7 +182,7 @@ def main(
     """Race the libraries.
 
     Args:
-        scenarios: Warm runs use only the first.
+        scenarios: Warm runs use only the last.
         cap: Seconds after which a run is reported as over that.
         cores: One worker runs on each entry. "0 1" is two with a core each, "0,1" one with both.
     """

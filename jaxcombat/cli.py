@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import jax
+import platformdirs
 import tyro
 from matplotlib.figure import Figure  # which needs no display, unlike pyplot's figures
 
@@ -42,7 +43,7 @@ def _options(name: str, kinds: list[type]) -> type:
         if field.type in (bool, int, float, str, tuple[int, ...])
     }
     counts = {name: int | float for name in fields if name.endswith(("steps", "every"))}  # as 1e6
-    fields |= counts  # type: ignore[arg-type]
+    fields |= counts | {"optimizer": str} if Schedule not in kinds else counts  # type: ignore[arg-type]
     optional = [(field, kind | None, None) for field, kind in fields.items()]  # type: ignore[operator]
     return dataclasses.make_dataclass(name, optional, frozen=True)  # type: ignore[arg-type]
 
@@ -255,7 +256,11 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 def launch() -> None:
-    """`main` as a process."""
+    """`main` as a process, which keeps what it compiles for the next one."""
+    if jax.config.jax_compilation_cache_dir is None:
+        jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("jaxcombat"))
+        jax.config.update("jax_compilation_cache_max_size", 2**29)  # bytes; the oldest then go
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     status = main()
     if status == INTERRUPTED:  # all is saved, and Python's own exit would wait for the compiler
         sys.stdout.flush()

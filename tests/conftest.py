@@ -6,6 +6,8 @@ import jax
 
 def pytest_configure(config):
     """Most of the suite's time is compilation, so its workers and subprocesses share a cache."""
+    if jax.__version__ == "0.10.2":  # for the tests' own programs: the library chooses for its own
+        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
     if "JAX_COMPILATION_CACHE_DIR" in os.environ:
         return
     folder = tempfile.TemporaryDirectory(prefix="jaxcombat-tests-")

@@ -4,21 +4,23 @@ import jax
 
 import jaxcombat as jc
 from benchmarks.rivals.link import FOREVER, Link
+from jaxcombat.training import driver
 
 
 def main():
     link, latest = Link(), {}
-    make_run = jc.Run.at
+    extended = driver._extended
 
-    # A callback gets metrics but no policy, so this notes each run that training passes through.
-    def note_run(*arguments, **keywords):
-        latest["run"] = make_run(*arguments, **keywords)
-        return latest["run"]
+    # A callback gets metrics but no policy, so this notes each state that training passes through.
+    def note(*arguments):
+        latest["history"] = extended(*arguments)
+        return latest["history"]
 
     def export():
-        return jax.device_get(latest["run"].last_policy.controller)
+        history = latest["history"]
+        return jax.device_get(history.plan.agent.policy(history.checkpoint.state.agent))
 
-    jc.Run.at = note_run
+    driver._extended = note
     jc.train(
         link.algorithm,
         jc.make(link.scenario, actions=link.actions),

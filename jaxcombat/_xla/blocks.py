@@ -3,7 +3,7 @@
 import functools
 import math
 import os
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -16,6 +16,7 @@ from jax.sharding import Mesh, PartitionSpec
 from jaxcombat._xla.hints import as_one_kernel
 from jaxcombat._xla.programs import Program, is_traced, jit, program
 
+Job = TypeVar("Job")
 Result = TypeVar("Result")
 Keys = Array | np.ndarray  # [fights, 2] uint32
 
@@ -26,6 +27,8 @@ TILE = 256
 TILED_BLOCK = 8 * TILE
 # Below this, a thread costs more than it saves.
 MIN_BLOCK = 128
+# So few fights fill no more than a vector, and gain little from a thorough compilation.
+FEW = 16
 
 
 def split(key: Array, count: int) -> Array:
@@ -85,7 +88,7 @@ def in_tiles(function: Callable[[Array], Result], keys: Array) -> Result:
     return jax.tree.map(lambda result: result.reshape(-1, *result.shape[2:]), tiles)
 
 
-def _cores() -> int:
+def cores() -> int:
     if hasattr(os, "sched_getaffinity"):  # knows a job's share of the machine, on Linux
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
@@ -96,7 +99,7 @@ def _is_shared_out(count: int) -> bool:
 
 
 def _block_size(count: int, most: int) -> int:
-    blocks = min(_cores() * math.ceil(count / (_cores() * most)), count // MIN_BLOCK)
+    blocks = min(cores() * math.ceil(count / (cores() * most)), count // MIN_BLOCK)
     return math.ceil(count / blocks) if blocks > 1 and jax.default_backend() == "cpu" else count
 
 
@@ -105,7 +108,7 @@ def _for_block(
 ) -> Program[Result]:
     keys = jax.ShapeDtypeStruct((size, 2), np.uint32)
     each = program(_as_one_kernel, shared, keys, fly=function, **static)
-    each.start_compiling(shared, keys)
+    each.start_compiling(shared, keys, is_brief=size <= FEW)
     return each
 
 
@@ -151,7 +154,6 @@ def _shared_out(
 def _on_threads(
     fly: Callable[[np.ndarray], Result], keys: np.ndarray, axes: Hashable, size: int
 ) -> Result:
-    """XLA spreads short loops over cores poorly, but runs calls from several threads at once."""
     count = len(keys)
     # The last block overlaps the one before, so that all have one shape.
     firsts = [min(first, count - size) for first in range(0, count, size)]
@@ -160,21 +162,30 @@ def _on_threads(
     parts, structure = jax.tree.flatten(leading)
     results = [_allocate(part, axis, count) for part, axis in zip(parts, places, strict=True)]
 
-    x64 = jax.enable_x64.value  # which a thread does not inherit
-
     def run(first: int) -> None:
-        with jax.enable_x64(x64):
-            block = jax.block_until_ready(fly(keys[first : first + size]) if first else leading)
+        block = fly(keys[first : first + size]) if first else leading
         for result, axis, part in zip(results, places, jax.tree.leaves(block), strict=True):
             result.swapaxes(0, axis)[first : first + size] = np.asarray(part).swapaxes(0, axis)
 
-    list(_pool().map(run, firsts))  # on Ctrl-C this cancels the blocks that have not begun
+    on_cores(run, firsts)
     return jax.tree.unflatten(structure, jax.device_put(results, may_alias=True))
+
+
+def on_cores(call: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
+    """XLA spreads short loops over cores poorly, but runs calls from several threads at once."""
+    x64 = jax.enable_x64.value  # which a thread does not inherit
+
+    def finished(job: Job) -> Result:
+        with jax.enable_x64(x64):
+            return jax.block_until_ready(call(job))
+
+    # On Ctrl-C the pool cancels the jobs that have not begun.
+    return list((_pool().map if len(jobs) > 1 else map)(finished, jobs))
 
 
 @functools.cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_cores())
+    return ThreadPoolExecutor(cores())
 
 
 def _allocate(block: Array, axis: int, count: int) -> np.ndarray:

@@ -23,6 +23,23 @@ def _is_tested_cpu() -> bool:
     return jax.default_backend() == "cpu" and jax.__version__ in TESTED_RELEASES
 
 
+def host_waits_at_branches() -> bool:
+    """On an accelerator the host asks it the outcome of each `cond` and each loop of open length.
+
+    It also pays for every kernel that it launches. So there we do needless work in place of
+    branching, and unroll short loops. On a CPU that would only lengthen the compilation.
+    """
+    return jax.default_backend() != "cpu"
+
+
+def share_out(tree: Tree, axis: int) -> Tree:
+    """In a program that divides fights among devices, divide this axis of a batch likewise."""
+    devices = jax.sharding.get_abstract_mesh().shape.get("fights", 1)
+    if devices == 1 or any(leaf.shape[axis] % devices for leaf in jax.tree.leaves(tree)):
+        return tree
+    return lax.with_sharding_constraint(tree, jax.P(*[None] * axis, "fights"))
+
+
 def once(tree: Tree) -> Tree:
     """The same values, computed once however many later results use them.
 
@@ -53,13 +70,19 @@ mlir.register_lowering(_once, lambda _, value: [value])
 mlir.register_lowering(_once, mlir.lower_fun(_divide_bits_by_one, False), platform="cpu")
 
 
-def compiler_options(jaxpr: Jaxpr) -> dict[str, str | bool | int]:
-    """Wide vectors where they are known to be right, and a lighter optimisation."""
+def compiler_options(jaxpr: Jaxpr, is_brief: bool = False) -> dict[str, str | bool | int]:
+    """Wide vectors where they are known to be right, and a lighter optimisation.
+
+    A program `is_brief` if it will take longer to compile than to run.
+    """
     if not _is_tested_cpu():
         return {}
     # Our loops are simple. LLVM's higher levels take a third longer, and gain nothing on them.
     options: dict[str, str | bool | int] = {"xla_backend_optimization_level": 1}
-    if operations(jaxpr) <= RIGHT_WHEN_WIDE:
+    if jax.__version__ == "0.10.2":
+        # XLA's older code generator is quicker, and its loops are slower.
+        options["xla_cpu_use_fusion_emitters"] = not is_brief
+    if not is_brief and operations(jaxpr) <= RIGHT_WHEN_WIDE:
         # XLA stops at 256-bit vectors unless it is asked. A CPU without wider ones ignores this.
         options["xla_cpu_prefer_vector_width"] = 512
     return options

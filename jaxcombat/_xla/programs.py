@@ -59,11 +59,11 @@ class Program(Generic[Result]):
     def trace(self, *arguments: object) -> Traced:
         return self.jitted.trace(*arguments)
 
-    def start_compiling(self, *arguments: object) -> Future[Compiled]:
+    def start_compiling(self, *arguments: object, is_brief: bool = False) -> Future[Compiled]:
         """Compile on another core, with our options. Shapes will do for the arguments."""
         if self._compiled is None:
             traced = self.trace(*arguments)
-            options = compiler_options(traced.jaxpr.jaxpr)
+            options = compiler_options(traced.jaxpr.jaxpr, is_brief)
             self._compiled = _COMPILERS.submit(traced.lower().compile, options)
         return self._compiled
 

@@ -5,6 +5,7 @@ Filter in Maneuvering Decision of Unmanned Combat Aerial Vehicles".
 """
 
 import functools
+import math
 from typing import Any
 
 import flax.linen as nn
@@ -16,11 +17,12 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxcombat._xla.streams import hashed_key
-from jaxcombat.agents.learning import descend, filter_metrics, init_optimizer, repeat, stall
+from jaxcombat.agents.learning import filter_metrics, repeat_once_warm, stall
 from jaxcombat.agents.networks import MLP, Params, apply_head, init_head
+from jaxcombat.agents.optimizers import Optimizer, as_optimizer, descend, init_optimizer
 from jaxcombat.agents.protocol import Experience, Metrics, Task
 from jaxcombat.agents.replay import Replay, Windows
-from jaxcombat.agents.settings import OffPolicy, static
+from jaxcombat.agents.settings import OffPolicy, leaf, pace, power_of_two, static
 from jaxcombat.ekf.types import Predict
 
 Choice = tuple[Array, Array]  # an observation and the action taken on it, or a batch of them
@@ -72,11 +74,11 @@ class DQN(OffPolicy):
     With `update_rule="ekf"` the filter takes the place of the optimiser.
     """
 
-    target_rate: float = struct.field(default=None)  # the share of the way that the target moves
+    target_rate: float = leaf(None)  # the share of the way that the target moves
     target_period: int = 1  # updates between its moves; with target_rate=1 they are copies
     epsilon_start: float = 0.95  # the share of actions that are random
     epsilon_end: float = 0.1
-    epsilon_steps: int = struct.field(default=None)  # transitions over which ε falls
+    epsilon_steps: int = leaf(None)  # transitions over which ε falls
     exploration_hold: float = 16.0  # mean steps between draws of ε's coin; 1 is plain ε-greedy
     double_q: bool = static(True)  # the online network picks the action that the target scores
     n_step: int = static(4)  # rewards summed before the bootstrap
@@ -85,7 +87,7 @@ class DQN(OffPolicy):
 
     # For "gradient".
     learning_rate: float = 6e-3  # of the default optimiser, Adam
-    optimizer: optax.GradientTransformation | None = static(None)
+    optimizer: Optimizer = static("adam")
 
     def configure(self, task: Task) -> "DQN":
         if not task.discrete:
@@ -93,7 +95,7 @@ class DQN(OffPolicy):
                 f"DQN needs actions='manoeuvres', but the scenario has actions={task.actions!r}. "
                 "Pass actions='manoeuvres' to make, or train 'td3-lstm' on continuous actions."
             )
-        if self._is_filtered and self.optimizer is not None:
+        if self._is_filtered and self.optimizer != "adam":
             raise ValueError(
                 "The filter takes the place of the optimizer. Leave optimizer out, or train 'dqn'."
             )
@@ -101,10 +103,13 @@ class DQN(OffPolicy):
             raise TypeError(f"double_q must be True or False, not {self.double_q!r}.")
         count = task.num_envs
         batch = max(1024, min(count, 4096))
-        usual = {"batch_size": batch, "target_rate": 0.1, "epsilon_steps": 300 * count}
+        usual = {"batch_size": batch, "target_rate": 0.1}
+        usual["epsilon_steps"] = round(300 * count / max(pace(count), 1) ** 0.5)
+        usual |= {"foresight_steps": 0.0, "slowing_steps": math.inf}
+        usual["updates_per_step"] = power_of_two(pace(count) / 2, 1, 4)
         if self._by_layers:  # It fits its targets quickly, and so gains from fresher ones.
             usual |= {"target_rate": 0.25, "epsilon_steps": 80 * count, "prior_variance": 0.01}
-            usual["buffer_size"] = max(2**17, 512 * count)
+            usual["buffer_size"] = max(2**17, 128 * count)
         elif self._is_filtered:  # The other forms pay far more for each sample.
             usual["batch_size"] = 64
         return self.sized(task, self.n_step, **usual)
@@ -135,9 +140,11 @@ class DQN(OffPolicy):
         self, state: DQNState, key: Array, experience: Experience
     ) -> tuple[DQNState, Metrics]:
         state = state.replace(replay=state.replay.add(experience))
-        learn = functools.partial(self._learn, self._network(state.action_size), state.replay)
+        now = self.after(state.replay.written, len(experience.reward))
+        learn = functools.partial(now._learn, self._network(state.action_size), state.replay)
         is_warm = self.is_warm(state.replay, self.n_step)
-        learner, metrics = repeat(learn, state.learner, key, self.updates_per_step, is_warm)
+        times = self.updates_per_step
+        learner, metrics = repeat_once_warm(learn, state.learner, key, times, is_warm)
         return state.replace(learner=learner), metrics | {"epsilon": self.epsilon(state.replay)}
 
     def policy(self, state: DQNState) -> QFunction:
@@ -216,4 +223,4 @@ class DQN(OffPolicy):
 
     @property
     def _optimizer(self) -> optax.GradientTransformation:
-        return self.optimizer or optax.adam(self.learning_rate)
+        return as_optimizer(self.optimizer, self.learning_rate)

@@ -1,20 +1,19 @@
 """What all the built-in learners share."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
+from jaxcombat._xla.hints import host_waits_at_branches
+from jaxcombat._xla.numerics import select
 from jaxcombat._xla.streams import hashed_key
 from jaxcombat.agents.protocol import Metrics
 from jaxcombat.ekf import EKFInfo, EKFState, raise_if_stalled
 
 Tree = TypeVar("Tree")
-Extra = TypeVar("Extra")
 
 
 def write_row(rows: Tree, row: object, index: Array) -> Tree:
@@ -24,38 +23,6 @@ def write_row(rows: Tree, row: object, index: Array) -> Tree:
         return jax.lax.dynamic_update_index_in_dim(array, entry.astype(array.dtype), index, 0)
 
     return jax.tree.map(write, rows, row)
-
-
-def descend(
-    optimizer: optax.GradientTransformation,
-    loss: Callable[[Tree], tuple[Array, Extra]],
-    weights: Tree,
-    state: object,
-    is_error: bool = False,
-) -> tuple[Tree, object, tuple[Array, Extra]]:
-    """The weights and the optimiser's state after one step, and what `loss` gave before it."""
-    (value, extra), gradient = jax.value_and_grad(loss, has_aux=True)(weights)
-    # Only an error is shown: an actor's loss is often negative, and sends Polyak's rule uphill.
-    shown = {"value": value, "grad": gradient, "value_fn": lambda trial: loss(trial)[0]}
-    update = optax.with_extra_args_support(optimizer).update
-    change, state = update(gradient, state, weights, **(shown if is_error else {}))
-    return optax.apply_updates(weights, change), state, (value, extra)
-
-
-def init_optimizer(
-    optimizer: optax.GradientTransformation, weights: object, is_error: bool = False
-) -> object:
-    """The optimiser's first state, once a step of `descend` is known to work with it."""
-    step = functools.partial(descend, optimizer, lambda _: (jnp.zeros(()), ()), is_error=is_error)
-    try:
-        jax.eval_shape(step, weights, state := optimizer.init(weights))
-    except (AttributeError, TypeError, ValueError) as error:
-        raise TypeError(
-            f"The optimizer cannot take a step: {error}\nPass one such as optax.adam(schedule), "
-            "which needs only the batch's gradient and the weights. DQN also passes value, grad "
-            "and value_fn. TD3 and PPO do not, as an actor's loss has no floor to measure from."
-        ) from error
-    return state
 
 
 def filter_metrics(info: EKFInfo, **of_batch: Array) -> Metrics:
@@ -81,7 +48,7 @@ def repeat(
     learner: Tree,
     key: Array,
     times: int,
-    when: Array,
+    when: Array | bool,
 ) -> tuple[Tree, Metrics]:
     """Learn several times, or not at all. Averages the metrics, and counts the "updates"."""
     learn = jax.jit(learn)  # traced once, for the shapes and for the loop
@@ -91,9 +58,24 @@ def repeat(
         return learner, {name: mean + metrics[name] / times for name, mean in carry[1].items()}
 
     zero = {name: jnp.zeros(()) for name in jax.eval_shape(learn, learner, hashed_key(key))[1]}
-    updates = jnp.where(when, times, 0)
-    learner, metrics = jax.lax.fori_loop(0, updates, once_more, (learner, zero))
-    return learner, {**metrics, "updates": updates}
+    unroll = when is True and times <= 4
+    updates = times * when
+    learner, metrics = jax.lax.fori_loop(0, updates, once_more, (learner, zero), unroll=unroll)
+    return learner, {**metrics, "updates": jnp.asarray(updates)}
+
+
+def repeat_once_warm(
+    learn: Callable[[Tree, Array], tuple[Tree, Metrics]],
+    learner: Tree,
+    key: Array,
+    times: int,
+    is_warm: Array,
+) -> tuple[Tree, Metrics]:
+    """`repeat` for a condition that nearly always holds."""
+    if not host_waits_at_branches():
+        return repeat(learn, learner, key, times, is_warm)
+    later = repeat(learn, learner, key, times, True)  # and thrown away during the warm-up
+    return select(is_warm, later, (learner, jax.tree.map(jnp.zeros_like, later[1])))
 
 
 def lambda_returns(steps: Any, next_values: Array, discount: float, decay: float) -> Array:
@@ -112,4 +94,5 @@ def lambda_returns(steps: Any, next_values: Array, discount: float, decay: float
     inputs = steps.reward, steps.done, steps.terminated, next_values
     last = next_values[-1].astype(jnp.result_type(steps.reward, next_values, discount, decay))
     # A short window is quicker unrolled, and a long one would be slow to compile.
-    return jax.lax.scan(earlier, last, inputs, reverse=True, unroll=len(next_values) <= 8)[1]
+    unroll = len(next_values) <= (32 if host_waits_at_branches() else 8)
+    return jax.lax.scan(earlier, last, inputs, reverse=True, unroll=unroll)[1]

@@ -11,6 +11,8 @@ import jax.numpy as jnp
 from flax import errors, serialization
 from jax import Array
 
+from jaxcombat._xla.hints import host_waits_at_branches
+
 Params = Mapping[str, object]  # of one Flax module
 
 _RULES = (
@@ -83,7 +85,8 @@ class LSTM(nn.Module):
                 state = jax.tree.map(lambda part: jnp.where(forgets[..., None], 0, part), state)
             return state, hidden
 
-        return jax.lax.scan(step, state, (drives, done))
+        unroll = host_waits_at_branches() and len(drives) <= 9
+        return jax.lax.scan(step, state, (drives, done), unroll=unroll)
 
 
 class FromNNX(nn.Module):

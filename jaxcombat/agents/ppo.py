@@ -14,10 +14,11 @@ from jax import Array
 from jaxcombat._xla.streams import hashed_key
 from jaxcombat.agents.actor import Actor, Memory, Value, Weights, init_weights, remember
 from jaxcombat.agents.distributions import Categorical, SquashedNormal
-from jaxcombat.agents.learning import descend, init_optimizer, lambda_returns, repeat, write_row
+from jaxcombat.agents.learning import lambda_returns, repeat, write_row
 from jaxcombat.agents.networks import LSTM, MLP, Recurrent, apply_head, init_head
+from jaxcombat.agents.optimizers import as_optimizer, descend, init_optimizer
 from jaxcombat.agents.protocol import Experience, Metrics, Task
-from jaxcombat.agents.settings import checked, static
+from jaxcombat.agents.settings import Learning, checked, pace, power_of_two, static
 
 
 class Online(TypedDict):
@@ -64,38 +65,43 @@ class PPOState(struct.PyTreeNode):
     discrete: bool = struct.field(pytree_node=False)
 
 
-class PPO(struct.PyTreeNode):
+class PPO(Learning):
     """The learner's settings. `docs/ppo.md` explains each.
 
     `actor` maps features to logits, or to the unbounded mean of a continuous action. `critic`
     maps features to one number. Both are Flax modules, written for one sample.
     """
 
-    discount: float = 0.98
     reward_scale: float = 0.03  # brings the default reward's values to about ±3
     trace_decay: float = 0.9  # λ of the advantages
-    learning_rate: float = 2e-3  # of the default optimiser, Adam
-    max_gradient_norm: float = 1.0  # likewise
-    clip: float = 0.2  # ε
+    max_gradient_norm: float = 1.0  # before a built-in optimiser
+    clip: float = 0.3  # ε
     value_weight: float = 0.5
     entropy_weight: float = 0.003
-    initial_spread: float = 0.6  # the standard deviation of a continuous action before tanh
-    average_rate: float = 0.03  # how far the policy follows the actor at each update
-    horizon: int = static(32)  # steps of every environment between rounds of learning
-    epochs: int = static(2)
+    initial_spread: float = 0.9  # the standard deviation of a continuous action before tanh
+    average_rate: float = 0.1  # how far the policy follows the actor at each update
+    horizon: int = static(None)  # steps of every environment between rounds of learning
+    epochs: int = static(1)
     minibatches: int = static(None)  # per epoch; each is the segments of some environments
     memory_size: int = static(0)
     hidden_sizes: tuple[int, ...] = static((64, 64))  # of the default actor and critic
     actor: nn.Module | None = static(None)
     critic: nn.Module | None = static(None)
-    optimizer: optax.GradientTransformation | None = static(None)
 
     def configure(self, task: Task) -> "PPO":
         if not task.discrete and task.actions != "continuous":
             raise ValueError(
                 f"PPO needs actions='continuous' or 'manoeuvres', not {task.actions!r}."
             )
-        agent = checked(self, minibatches=math.gcd(task.num_envs, 16))
+        speed = pace(task.num_envs)
+        agent = checked(
+            self,
+            horizon=power_of_two(32 / speed, 32 if self.memory_size else 4, 128),
+            minibatches=math.gcd(task.num_envs, 8),
+            foresight_steps=1e6 * speed,
+            learning_rate=0.008 * speed**0.25 if self.may_slow else 0.003,
+            slowing_steps=7e5 * speed if self.may_slow else math.inf,
+        )
         if task.num_envs % agent.minibatches:
             raise ValueError(f"minibatches must divide num_envs={task.num_envs}.")
         return agent
@@ -133,10 +139,14 @@ class PPO(struct.PyTreeNode):
     def update(
         self, state: PPOState, key: Array, experience: Experience
     ) -> tuple[PPOState, Metrics]:
-        state = self._store(state, experience)
-        is_full = state.written % self.horizon == 0
+        state = self.store(state, experience)
+        return self.learn(state, key, state.written % self.horizon == 0)
+
+    def learn(self, state: PPOState, key: Array, is_full: Array | bool) -> tuple[PPOState, Metrics]:
         # As a loop of no rounds or one: a `cond` would copy the segment at every step.
-        learn = functools.partial(self._learn, state)
+        learn = functools.partial(
+            self.after(state.written, state.segment.done.shape[1])._learn, state
+        )
         learner, metrics = repeat(learn, state.learner, key, 1, is_full)
         if_full = functools.partial(jnp.where, is_full)
         first_memory = jax.tree.map(if_full, state.memory, state.first_memory)
@@ -152,7 +162,7 @@ class PPO(struct.PyTreeNode):
         critic, scale = state.learner.online["critic"], jnp.float32(self.reward_scale)
         return Value(self.policy(state), critic, scale, self._critic)
 
-    def _store(self, state: PPOState, experience: Experience) -> PPOState:
+    def store(self, state: PPOState, experience: Experience) -> PPOState:
         critic, memory, choice = state.learner.online["critic"], state.memory, state.choice
         action = choice.sample if state.discrete else experience.action
         look = functools.partial(remember, self._lstm, critic)
@@ -246,9 +256,10 @@ class PPO(struct.PyTreeNode):
 
     @property
     def _optimizer(self) -> optax.GradientTransformation:
-        return self.optimizer or optax.chain(
-            optax.clip_by_global_norm(self.max_gradient_norm), optax.adam(self.learning_rate)
-        )
+        optimizer = as_optimizer(self.optimizer, self.learning_rate)
+        if not isinstance(self.optimizer, str):
+            return optimizer
+        return optax.chain(optax.clip_by_global_norm(self.max_gradient_norm), optimizer)
 
 
 def clipped_objective(ratio: Array, advantage: Array, clip: float) -> Array:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from jaxcombat._xla.hints import share_out
 from jaxcombat.agents.learning import write_row
 from jaxcombat.agents.protocol import Experience
 
@@ -47,7 +48,7 @@ class Replay(struct.PyTreeNode, Generic[Extras]):
         draws = jax.random.bits(key, (2, count), jnp.uint32) % choices[:, None]
         age, env = draws.astype(jnp.int32)
         row = (oldest + age + jnp.arange(length)[:, None]) % rows
-        steps = jax.tree.map(lambda ring: ring[row, env], self.steps)
+        steps = share_out(jax.tree.map(lambda ring: ring[row, env], self.steps), axis=1)
         endings_before = jnp.cumsum(steps.done, axis=0) - steps.done
-        extras = jax.tree.map(lambda ring: ring[row[0], env], self.extras)
+        extras = share_out(jax.tree.map(lambda ring: ring[row[0], env], self.extras), axis=0)
         return Windows(steps, endings_before == 0, extras)

@@ -3,10 +3,12 @@
 import math
 from typing import Any, Self, TypeVar
 
+import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
 from jaxcombat.agents.networks import as_linen
+from jaxcombat.agents.optimizers import OPTIMIZERS, Optimizer
 from jaxcombat.agents.protocol import Task
 from jaxcombat.agents.replay import Replay
 from jaxcombat.checks import require_count, require_known, require_range
@@ -14,13 +16,18 @@ from jaxcombat.ekf import EKF, ekf
 
 Settings = TypeVar("Settings", bound=struct.PyTreeNode)
 
+SHORTEST_SIGHT = 0.2  # of the full length
+SLOWEST = 0.05  # of the first rates
+_RATES = ("learning_rate", "target_rate")
+
 _RANGES = {
     (0, 1, "[)"): "discount",
     (0, 1, "[]"): "trace_decay epsilon_start epsilon_end",
     (0, 1, "(]"): "target_rate average_rate",
     (0, math.inf, "()"): "reward_scale learning_rate max_gradient_norm clip initial_spread",
-    (0, math.inf, "[)"): """value_weight entropy_weight saturation_penalty
+    (0, math.inf, "[)"): """foresight_steps value_weight entropy_weight saturation_penalty
         exploration_noise target_noise target_noise_clip""",
+    (0, math.inf, "(]"): "slowing_steps",
     (1, math.inf, "[)"): "exploration_hold",
 }
 _COUNTS = """memory_size horizon epochs minibatches batch_size updates_per_step policy_delay window
@@ -32,6 +39,10 @@ def static(default: object) -> Any:
     return struct.field(pytree_node=False, default=default)
 
 
+def leaf(default: object) -> Any:
+    return struct.field(default=default)
+
+
 def checked(agent: Settings, **sizes: float | str) -> Settings:
     """A checked copy, with `sizes` wherever the user left one open."""
     changes: dict = {name: size for name, size in sizes.items() if getattr(agent, name) is None}
@@ -41,6 +52,8 @@ def checked(agent: Settings, **sizes: float | str) -> Settings:
                 require_range(name, value, *limits)
         if name in _COUNTS.split():
             require_count(name, value, 0 if name == "memory_size" else 1)
+        elif name == "optimizer" and isinstance(value, str):
+            require_known(name, value, OPTIMIZERS)
         elif name in ("actor", "critic", "network") and value is not None:
             changes[name] = as_linen(name, value)
     if not isinstance(hidden_sizes := vars(agent)["hidden_sizes"], tuple | list):
@@ -50,29 +63,64 @@ def checked(agent: Settings, **sizes: float | str) -> Settings:
     return agent.replace(hidden_sizes=tuple(hidden_sizes), **changes)
 
 
-class OffPolicy(struct.PyTreeNode):
-    """What the learners with a replay buffer share. A setting left at None suits the others."""
+def pace(num_envs: int) -> float:
+    """How many times as much an iteration teaches as with 256 fights. Defaults follow from it."""
+    return math.sqrt(num_envs / 256)
+
+
+def power_of_two(size: float, least: int, most: int) -> int:
+    return min(max(2 ** round(math.log2(size)), least), most)
+
+
+class Learning(struct.PyTreeNode):
+    """What all the learners share. `configure` fills in each setting that is left at None."""
 
     discount: float = 0.98
+    foresight_steps: float = leaf(None)  # over which 1 / (1 - discount) grows to its full length
+    learning_rate: float = leaf(None)  # of a built-in optimiser
+    slowing_steps: float = leaf(None)  # after which rates are a half, and after twice that a third
+    optimizer: Optimizer = static("muon")  # or "adam", or one of optax's
+
+    def after(self, iterations: Array, num_envs: int) -> Self:
+        """The settings in force so far into a run. They do not depend on the run's length."""
+        steps = (iterations + 1).astype(jnp.float32) * num_envs
+        # A learner that looks far ahead while it still loses every fight learns only to keep away.
+        sight = jnp.clip(steps / self.foresight_steps, SHORTEST_SIGHT, 1)
+        near = jnp.maximum(1 - (1 - self.discount) / sight, 0)
+        share = jnp.maximum(1 / (1 + steps / self.slowing_steps), SLOWEST)
+        rates = {name: share * getattr(self, name) for name in _RATES if hasattr(self, name)}
+        return self.replace(discount=jnp.where(sight < 1, near, self.discount), **rates)
+
+    @property
+    def may_slow(self) -> bool:
+        """A rate that its user chose stays as it is, unless `slowing_steps` is chosen too."""
+        if self.slowing_steps is not None:
+            return self.slowing_steps < math.inf
+        return all(getattr(self, name, None) is None for name in _RATES)
+
+
+class OffPolicy(Learning):
+    """What the learners with a replay buffer share."""
+
     reward_scale: float = 0.1  # brings the default reward's values to about ±10
     batch_size: int = static(None)  # transitions per update
     buffer_size: int = static(None)  # transitions
     warmup_steps: int = static(None)  # transitions of random actions before the first update
-    updates_per_step: int = static(1)  # after each step of all environments
+    updates_per_step: int = static(None)  # after each step of all environments
 
     update_rule: str = static("gradient")  # or "ekf": how the values learn
 
     # For "ekf", as in `jaxcombat.ekf`. `observation_noise` must follow the targets' scale.
     covariance: str = static(None)
-    prior_variance: float = struct.field(default=None)
+    prior_variance: float = leaf(None)
     observation_noise: float = 0.3
     process_noise: float = 0.0
-    forgetting: float = struct.field(default=None)
+    forgetting: float = leaf(None)
 
-    def sized(self, task: Task, window: int, **sizes: float) -> Self:
+    def sized(self, task: Task, window: int, **sizes: float | str) -> Self:
         require_known("update_rule", self.update_rule, ("gradient", "ekf"))
         usual: dict[str, float | str] = {
-            "buffer_size": max(2**18, 512 * task.num_envs),
+            "buffer_size": max(2**18, 128 * task.num_envs),
             "warmup_steps": max(2**12, 32 * task.num_envs),
             "covariance": "layer" if self._by_layers else "neuron",
             "prior_variance": 0.1,

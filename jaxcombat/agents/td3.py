@@ -4,6 +4,7 @@ Feed-forward TD3 is the same code with `memory_size=0`.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -17,11 +18,9 @@ from jax import Array
 from jaxcombat._xla.streams import hashed_key
 from jaxcombat.agents.actor import Actor, Head, Memory, Value, Weights, init_weights, remember
 from jaxcombat.agents.learning import (
-    descend,
     filter_metrics,
-    init_optimizer,
     lambda_returns,
-    repeat,
+    repeat_once_warm,
     stall,
 )
 from jaxcombat.agents.networks import (
@@ -34,9 +33,10 @@ from jaxcombat.agents.networks import (
     apply_head,
     init_head,
 )
+from jaxcombat.agents.optimizers import as_optimizer, descend, init_optimizer
 from jaxcombat.agents.protocol import Experience, Metrics, Task
 from jaxcombat.agents.replay import Replay, Windows
-from jaxcombat.agents.settings import OffPolicy, static
+from jaxcombat.agents.settings import OffPolicy, leaf, pace, power_of_two, static
 from jaxcombat.checks import require_range
 
 
@@ -69,20 +69,18 @@ class TD3(OffPolicy):
     """
 
     reward_scale: float = 0.3
-    learning_rate: float = 1.5e-3  # of the default optimiser, Adam
-    exploration_noise: float = 0.3
+    exploration_noise: float = 0.35
     target_noise: float = 0.2
     target_noise_clip: float = 0.5
-    target_rate: float = 0.01  # τ
-    saturation_penalty: float = 3e-4  # ours: keeps tanh where it still has a gradient
-    trace_decay: float = 0.6  # ours: λ of the returns within a window; 0 is the paper's
+    target_rate: float = leaf(None)  # τ
+    saturation_penalty: float = 1e-3  # ours: keeps tanh where it still has a gradient
+    trace_decay: float = 0.75  # ours: λ of the returns within a window; 0 is the paper's
     policy_delay: int = static(2)
     memory_size: int = static(16)
     window: int = static(8)  # consecutive steps per training sequence
-    hidden_sizes: tuple[int, ...] = static((128, 128))  # of the default actor and critic
+    hidden_sizes: tuple[int, ...] = static((64, 64))  # of the default actor and critic
     actor: nn.Module | None = static(None)
     critic: nn.Module | None = static(None)
-    optimizer: optax.GradientTransformation | None = static(None)
 
     def configure(self, task: Task) -> "TD3":
         if task.actions != "continuous":
@@ -90,7 +88,17 @@ class TD3(OffPolicy):
                 f"TD3 needs actions='continuous', but the scenario has actions={task.actions!r}. "
                 "Pass actions='continuous' to make, or train 'dqn' on manoeuvres."
             )
-        agent = self.sized(task, self.window, batch_size=max(256, min(task.num_envs, 4096)))
+        speed = pace(task.num_envs)
+        agent = self.sized(
+            task,
+            self.window,
+            batch_size=max(256, min(task.num_envs, 4096)),
+            updates_per_step=power_of_two(speed / 2, 1, 4),
+            foresight_steps=1.2e6 * speed,
+            learning_rate=0.01 if self.may_slow else 0.002,
+            target_rate=0.25 if self.may_slow else 0.02,
+            slowing_steps=2e5 * speed if self.may_slow else math.inf,
+        )
         if isinstance(agent.critic, FromNNX):
             raise ValueError(
                 "TD3's two critics must start from different weights, and an NNX module has one "
@@ -140,9 +148,13 @@ class TD3(OffPolicy):
     ) -> tuple[TD3State, Metrics]:
         replay = state.replay.add(experience, state.memory)
         memory = state.next_memory.cleared(experience.done)
-        learn = functools.partial(self._learn, replay)
+        learn = functools.partial(self.after(replay.written, len(experience.reward))._learn, replay)
         is_warm = self.is_warm(replay, self.window)
-        learner, metrics = repeat(learn, state.learner, key, self.updates_per_step, is_warm)
+        learner, times = state.learner, self.updates_per_step
+        if times % self.policy_delay == 0:  # counted from 0, XLA sees which updates are the actor's
+            learner = learner.replace(updates=jnp.int32(0))
+        learner, metrics = repeat_once_warm(learn, learner, key, times, is_warm)
+        learner = learner.replace(updates=state.learner.updates + metrics["updates"])
         return TD3State(learner, replay, memory, memory), metrics
 
     def policy(self, state: TD3State) -> Actor:
@@ -270,4 +282,4 @@ class TD3(OffPolicy):
 
     @property
     def _optimizer(self) -> optax.GradientTransformation:
-        return self.optimizer or optax.adam(self.learning_rate)
+        return as_optimizer(self.optimizer, self.learning_rate)

@@ -87,6 +87,7 @@ def correct(old: Information, model: Model, rows: Measurements, drift: Drift) ->
     bend = jnp.sum((moved.ravel()[chosen] - expected) ** 2) / allowed
     excess = jnp.nan_to_num(jnp.maximum(overshoot, bend), nan=jnp.inf)
     damping = jnp.clip(old.damping * jnp.sqrt(jnp.clip(excess, 0.5, 100)), 1, 1e15)
+    damping = damping.astype(old.damping.dtype)
 
     # Good data may still give a step that overflows. That one is skipped, but damps the next.
     is_sound = rows.is_valid & all_finite((gain, [_trace(a) for a, _ in new.sums]))

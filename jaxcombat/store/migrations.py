@@ -17,6 +17,10 @@ def of_settings(settings: dict) -> dict:
     if version < 3:  # which let users change the game
         env |= dict.fromkeys(("own_flight", "opponent_flight", "bounds"))
         env["rule"]["referee"] = None
+        schedule |= {"stop_early": False, "thin_evaluations": False}
+        if agent.get("type") in ("DQN", "PPO", "TD3"):
+            agent["optimizer"] = agent["optimizer"] or "adam"
+            agent |= {"foresight_steps": 0.0, "slowing_steps": {"float": "inf"}}
         if agent.get("type") == "TD3":  # whose critics could not yet learn by the filter
             agent |= {"update_rule": "gradient", "covariance": "neuron", "prior_variance": 0.1}
             agent |= {"observation_noise": 0.3, "process_noise": 0.0, "forgetting": 1e-4}

@@ -23,12 +23,16 @@ class Schedule:
 
     steps: int
     """Fight-steps to train for, in all."""
+    stop_early: bool
+    """End sooner, once the evaluations have levelled off."""
     num_envs: int
     """Fights flown side by side."""
     log_every: int
     """Steps between rows of metrics."""
     evaluate_every: int
     """Steps between evaluations without exploration noise."""
+    thin_evaluations: bool
+    """Widen that gap as the run grows, so that eight fall in each doubling of its length."""
     evaluation_episodes: int
     """Episodes in each of those."""
     curriculum_steps: int
@@ -49,6 +53,17 @@ class Schedule:
     def iterations(self, steps: int) -> int:
         return -(-steps // self.num_envs)
 
+    def next_evaluation(self, iteration: int) -> int:
+        gap = self.iterations(self.evaluate_every)
+        if self.thin_evaluations:
+            gap <<= (iteration // gap // 16).bit_length()
+        return min(iteration + gap - iteration % gap, self.iterations(self.steps))
+
+    def next_row(self, iteration: int) -> int:
+        """The iteration at which the next row of metrics is due."""
+        gap = self.iterations(self.log_every)
+        return min(iteration + gap - iteration % gap, self.next_evaluation(iteration))
+
     def checked(self) -> "Schedule":
         most = self.num_envs * (2**31 - 1)  # iterations are counted in int32
         for name in ("steps", "log_every", "evaluate_every", "snapshot_every"):
@@ -56,8 +71,9 @@ class Schedule:
         require_count("curriculum_steps", self.curriculum_steps, 0, most)
         require_count("evaluation_episodes", self.evaluation_episodes)
         require_known("adversary", self.adversary, ("none", "gradient", "exact"))
-        if not isinstance(self.self_play, bool):
-            raise TypeError(f"self_play must be True or False, not {self.self_play!r}.")
+        for name in ("stop_early", "thin_evaluations", "self_play"):
+            if not isinstance(value := getattr(self, name), bool):
+                raise TypeError(f"{name} must be True or False, not {value!r}.")
         require_count("pool_size", self.pool_size, 1, 1024)
         require_range("pool_share", self.pool_share, 0, 1, "[]")
         require_range("checkpoint_seconds", self.checkpoint_seconds, 0, ends="[]")

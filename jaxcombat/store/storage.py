@@ -30,7 +30,7 @@ from jaxcombat.store.plan import Plan, Schedule
 from jaxcombat.version import VERSION
 
 # These do not change what is learned, so a resume may choose them anew.
-_FREE = ("steps", "checkpoint_seconds")
+_FREE = ("steps", "stop_early", "checkpoint_seconds")
 # The parts that may be a user's code. Without the first two there is no policy.
 _POLICY_PARTS = ("agent", "observation")
 _GAME_PARTS = (*FLIGHTS, "bounds", "rule")
@@ -79,9 +79,23 @@ def papers_for(folder: Folder, plan: Plan) -> Papers:
         )
     if folder.has(POLICY) and not folder.has(CHECKPOINT):
         raise FileExistsError(f"{folder.path} holds a policy but no checkpoint to resume from.")
-    steps = max(stored["schedule"]["steps"], plan.schedule.steps)
+    steps = plan.schedule.steps
+    if stored["schedule"]["stop_early"] == plan.schedule.stop_early:  # or one is a mere limit
+        steps = max(stored["schedule"]["steps"], steps)
     latest = {"env": settings["env"], "schedule": settings["schedule"] | {"steps": steps}}
     return Papers(stored | latest, arrays)
+
+
+def earlier_settings(folder: Folder) -> dict:
+    """The sizes and rates of a run that another release began, whose defaults may have differed."""
+    stored = folder.read_settings() if folder.has(SETTINGS) else {}
+    if stored.get("versions", {}).get("jaxcombat", VERSION) == VERSION:
+        return {}
+    built_in = stored["agent"] if "type" in stored["agent"] else {}
+    values = {k: v for k, v in (built_in | stored["schedule"]).items() if not user_code(v)}
+    # These say what is trained, and the call must agree with them by itself.
+    kinds = "type", "memory_size", "update_rule", "adversary", "self_play"
+    return {name: decode(value, {}) for name, value in values.items() if name not in kinds}
 
 
 def write_papers(folder: Folder, papers: Papers) -> None:

@@ -74,10 +74,15 @@ def train(
     """
     settings = {name: v for name, v in (settings | {"steps": steps}).items() if v is not None}
     path, options = None if out is None else Folder.at(out).path, Options(progress, devices)
-    if not swept(agent, env, seed, settings):
-        plan = make_plan(agent, env, seed, settings)  # type: ignore[arg-type]
+    is_batch, earlier = bool(swept(agent, env, seed, settings)), {}
+    if path:
+        earlier = storage.earlier_settings(
+            Folder(BatchFolder(path).member(0) if is_batch else path)
+        )
+    if not is_batch:
+        plan = make_plan(agent, env, seed, settings, earlier)  # type: ignore[arg-type]
         return train_all([History(plan)], options, callback, path)
-    plans, labels = make_plans(agent, env, seed, settings)
+    plans, labels = make_plans(agent, env, seed, settings, earlier)
     return train_all(list(map(History, plans)), options, callback, path, labels)
 
 

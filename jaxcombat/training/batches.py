@@ -1,9 +1,10 @@
-"""`loop.init` and `loop.chunk`, compiled: vmapped over a batch's members, sharded over devices."""
+"""`loop.init` and `loop.chunk`, compiled for a batch's members and spread over the hardware."""
 
 import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -11,10 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jax.stages import Traced
+from jax.stages import Compiled, Traced
 from jax.tree_util import Partial
 
-from jaxcombat._xla.programs import jit, program
+from jaxcombat._xla.blocks import FEW, cores, on_cores
+from jaxcombat._xla.hints import host_waits_at_branches
+from jaxcombat._xla.programs import Program, jit, program
 from jaxcombat.agents.protocol import Agent
 from jaxcombat.checks import require_count
 from jaxcombat.env.env import Env
@@ -25,6 +28,8 @@ from jaxcombat.training.hooks import staged
 from jaxcombat.training.loop import Tally, TrainState
 
 Tree = TypeVar("Tree")
+
+FEWEST_FIGHTS_FOR_A_CORE = 64  # a member with fewer is quicker vmapped with the others
 
 
 def _grid(devices: int, members: int) -> tuple[int, int]:
@@ -146,47 +151,70 @@ class Layout(NamedTuple):
     inputs: Flags = ()  # empty for a run by itself, which needs no vmap
     state: Flags = ()
     shardings: tuple = ()  # for each leaf of the state; empty on one device
+    in_rounds: bool = False
 
 
 class Programs:
-    """Trains all members at once, and hands each its own state as if it had trained alone."""
+    """Trains the members, and hands each its own state as if it had trained alone.
+
+    On a CPU each core takes one member at a time. Elsewhere they are vmapped into one program.
+    """
 
     def __init__(self, plans: Sequence[Plan], devices: int | None = None) -> None:
-        first, self.count = plans[0], len(plans)
-        alone, self._inputs, flags = _inputs(plans)
-        layout = Layout(first.schedule.num_envs)
-        self.shapes = program(_init, alone, layout=layout).trace(alone).out_info  # one member's
-        if self.count > 1:
-            layout = layout._replace(inputs=flags, state=_varying(self._inputs, flags, layout))
+        first, self.count, self._members = plans[0], len(plans), _inputs(plans)
+        self._inputs, layout = self._members[0], Layout(first.schedule.num_envs)
+        self.shapes = program(_init, self._inputs, layout=layout).trace(self._inputs).out_info
         self.devices = _choose_devices(devices, self.count, layout.num_envs)
+        is_one_cpu = [device.platform for device in self.devices] == ["cpu"]
+        is_apart = self.count == 1 or (is_one_cpu and layout.num_envs >= FEWEST_FIGHTS_FOR_A_CORE)
+        # How many members advance together. Each of them holds two states for that time.
+        self.width = min(2 * cores(), self.count) if is_apart else self.count
+        if not is_apart:
+            flags = (*_differing(self._members)[:-1], True)  # the keys, even of equal seeds
+            self._inputs = _map(_stack_numbers, flags, *self._members)
+            layout = layout._replace(inputs=flags, state=_varying(self._inputs, flags, layout))
         if len(self.devices) > 1:
             shardings = _shardings(self.devices, first, self.shapes, self.count, layout.state)
             layout = layout._replace(shardings=shardings)
         self._layout, self._init = layout, program(_init, self._inputs, layout=layout)
         self._example = self._inputs.code, self._init.trace(self._inputs).out_info, np.int32(0)
+        self._round = loop.round_length(first.agent)
+        self._usual = first.schedule.next_row(0)  # iterations in the first chunk
         self._whole: TrainState | None = None  # all members' state, as the programs left it
         self._handed: dict[int, TrainState] = {}  # the parts of it that were handed out
 
+    @property
+    def is_vmapped(self) -> bool:
+        return bool(self._layout.inputs)
+
     def trace_chunk(self) -> Traced:
-        return program(_chunk, *self._example, layout=self._layout).trace(*self._example)
+        return self._chunk(self._example, self._usual).trace(*self._example)
 
     def start_compiling(self, with_init: bool) -> None:
         if not self._layout.shardings:  # which the shapes alone do not tell
-            program(_chunk, *self._example, layout=self._layout).start_compiling(*self._example)
+            self._compiling(self._example, self._usual)
         if with_init:
-            self._init.start_compiling(self._inputs)
+            self._init.start_compiling(self._inputs, is_brief=True)
 
-    def start(self) -> dict[int, TrainState]:
-        return self._hand_out(self._init(self._inputs), range(self.count))
+    def start(self, members: Sequence[int]) -> dict[int, TrainState]:
+        if self._layout.inputs or self._layout.shardings:
+            return self._hand_out(self._init(self._inputs), members)
+        return {member: self._init(self._members[member]) for member in members}
 
     def chunk(
         self, states: dict[int, TrainState], iterations: int
     ) -> dict[int, tuple[TrainState, Tally]]:
         """Advance the given members, which must stand at the same iteration."""
+        ends = int(next(iter(states.values())).iteration), iterations
+        if not (self._layout.inputs or self._layout.shardings):
+            calls = [(self._members[m].code, states[m], np.int32(iterations)) for m in states]
+            compiled = self._compiling(calls[0], *ends).result()
+            results = zip(states, on_cores(lambda call: compiled(*call), calls), strict=True)
+            return {member: (state, jax.device_get(tally)) for member, (state, tally) in results}
         is_kept = all(state is self._handed.get(member) for member, state in states.items())
         inputs = self._inputs.code, self._whole if is_kept else self._join(states)
         arguments = *inputs, np.int32(iterations)
-        whole, tally = program(_chunk, *arguments, layout=self._layout)(*arguments)
+        whole, tally = self._compiling(arguments, *ends).result()(*arguments)
         tally = jax.device_get(_local(tally))
         return {
             member: (
@@ -195,6 +223,14 @@ class Programs:
             )
             for member, state in self._hand_out(whole, states).items()
         }
+
+    def _compiling(self, arguments: tuple, *counts: int) -> Future[Compiled]:
+        is_brief = self._layout.num_envs <= FEW
+        return self._chunk(arguments, *counts).start_compiling(*arguments, is_brief=is_brief)
+
+    def _chunk(self, arguments: tuple, *counts: int) -> Program[tuple[TrainState, Tally]]:
+        in_rounds = host_waits_at_branches() and not any(n % self._round for n in counts)
+        return program(_chunk, *arguments, layout=self._layout._replace(in_rounds=in_rounds))
 
     def _join(self, states: dict[int, TrainState]) -> TrainState:
         whole = next(iter(states.values()))
@@ -228,12 +264,15 @@ def _chunk(
     code: Code, state: TrainState, iterations: Array, layout: Layout
 ) -> tuple[TrainState, Tally]:
     def chunk(code: Code, state: TrainState) -> tuple[TrainState, Tally]:
-        return loop.chunk(*code(), state, iterations, not layout.shardings)
+        return loop.chunk(*code(), state, iterations, not layout.shardings, layout.in_rounds)
 
     if layout.inputs:
         axes = _axes(layout.state, state)
         chunk = jax.vmap(chunk, (_axes(layout.inputs, code), axes), (axes, 0))
-    state, tally = chunk(code, state)
+    if not layout.shardings:
+        return chunk(code, state)
+    with jax.sharding.use_abstract_mesh(layout.shardings[0].mesh.abstract_mesh):  # for `share_out`
+        state, tally = chunk(code, state)
     return _constrain(state, layout.shardings), tally
 
 
@@ -277,17 +316,12 @@ def _varying(inputs: Inputs, flags: Flags, layout: Layout) -> Flags:
     return tuple(found)
 
 
-def _inputs(plans: Sequence[Plan]) -> tuple[Inputs, Inputs, Flags]:
-    """The first member's inputs, all members' together, and which leaves of those are stacked."""
+def _inputs(plans: Sequence[Plan]) -> list[Inputs]:
     hooks, envs = zip(*map(staged, plans), strict=True)
     codes = [Partial(_pair, plan.agent, hook) for plan, hook in zip(plans, hooks, strict=True)]
     if user_code(encode(plans[0].agent, {}, "")) or plans[0].hook is not None:
         codes = _closed_over(codes)
-    members = detached(list(map(Inputs, codes, envs, (plan.keys(1)[0] for plan in plans))))
-    if len(members) == 1:
-        return members[0], members[0], ()
-    flags = (*_differing(members)[:-1], True)  # the keys are stacked even if the seeds are equal
-    return members[0], _map(_stack_numbers, flags, *members), flags
+    return detached(list(map(Inputs, codes, envs, (plan.keys(1)[0] for plan in plans))))
 
 
 def _pair(agent: Agent, hook: Hook | None) -> tuple[Agent, Hook | None]:

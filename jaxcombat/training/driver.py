@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -17,6 +18,7 @@ from jaxcombat.env.labels import title
 from jaxcombat.store import storage
 from jaxcombat.store.folder import CHECKPOINT, BatchFolder, Folder, Row
 from jaxcombat.store.plan import Plan
+from jaxcombat.training.length import is_finished
 from jaxcombat.training.trainer import Checkpoint, Trainer
 
 Callback = Callable[[Row], object]
@@ -75,12 +77,9 @@ class Driver:
                 self._claim(locks)
             self.members = [_opened(member, trainer.shapes) for member in self.members]
             _meet([member.steps for member in self.members])
-            if any(member.checkpoint is None for member in self.members):
+            if new := [index for index, m in enumerate(self.members) if m.checkpoint is None]:
                 trainer.start_compiling(with_init=True)
-                self.members = [
-                    member if member.checkpoint else dataclasses.replace(member, checkpoint=first)
-                    for member, first in zip(self.members, trainer.start(), strict=True)
-                ]
+                self._begin(trainer.start(new))
             try:
                 self._train(trainer)
             except KeyboardInterrupt:
@@ -89,6 +88,10 @@ class Driver:
             finally:
                 self._store_despite_ctrl_c()
             _meet([])  # so that none goes on to read the folder before the first has written it
+
+    def _begin(self, firsts: dict[int, Checkpoint]) -> None:
+        for index, first in firsts.items():
+            self.members[index] = dataclasses.replace(self.members[index], checkpoint=first)
 
     def _claim(self, locks: contextlib.ExitStack) -> None:
         if self.folder:
@@ -129,7 +132,7 @@ class Driver:
         return {
             index: member.checkpoint
             for index, member in enumerate(self.members)
-            if member.checkpoint and member.steps < member.plan.schedule.steps
+            if member.checkpoint and not is_finished(member.plan, member.steps, member.metrics)
             if index not in self.faults
         }
 
@@ -194,7 +197,7 @@ def _progress_bar(trainer: Trainer, steps: int, options: Options) -> tqdm:
     # A terminal or a notebook draws each update over the last. A file or a pipe keeps them all.
     seconds = 0.1 if sys.stderr.isatty() or "ipykernel" in sys.modules else 60
     return tqdm(
-        total=max(plan.schedule.steps, steps),
+        total=None if plan.schedule.stop_early else max(plan.schedule.steps, steps),
         initial=steps,
         unit="step",
         unit_scale=True,
@@ -209,7 +212,7 @@ def _show(bar: tqdm, rows: list[Row]) -> None:
     if wins := [row["evaluation"]["win_rate"] for row in rows if "evaluation" in row]:
         bar.set_postfix(wins=f"{np.mean(wins):.0%}", refresh=False)
     if rows:
-        bar.update(min(rows[0]["steps"], bar.total) - bar.n)
+        bar.update(min(rows[0]["steps"], bar.total or math.inf) - bar.n)
 
 
 def _note(text: str) -> None:

@@ -14,9 +14,10 @@ from jax.flatten_util import ravel_pytree
 from jaxcombat._xla.hints import as_one_kernel, once
 from jaxcombat._xla.numerics import LongSum, select
 from jaxcombat._xla.streams import Stream, hashed_key
-from jaxcombat.agents.protocol import Agent, Experience
+from jaxcombat.agents.ppo import PPO
+from jaxcombat.agents.protocol import Agent, Experience, Metrics
 from jaxcombat.env.env import Env
-from jaxcombat.env.match import State
+from jaxcombat.env.match import State, TimeStep
 from jaxcombat.game.rules import ENDINGS
 from jaxcombat.pilots.base import Told
 from jaxcombat.store.plan import Hook, task_of
@@ -63,23 +64,51 @@ def init(
     )
 
 
-def chunk(
-    agent: Agent, hook: Hook | None, state: TrainState, iterations: Array, fused: bool = True
-) -> tuple[TrainState, Tally]:
-    """Act, store and learn for some iterations. How a run is cut into chunks changes nothing."""
-    iterate = jax.jit(lambda state: _iterate(agent, hook, state, fused))  # traced once, used twice
+def round_length(agent: Agent) -> int:
+    """Iterations in which the loop has no choice to make, since it knows when the agent learns."""
+    return agent.horizon if type(agent) is PPO else 16
 
-    zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(iterate, state)[1])
+
+def chunk(
+    agent: Agent,
+    hook: Hook | None,
+    state: TrainState,
+    iterations: Array,
+    fused: bool = True,
+    in_rounds: bool = False,
+) -> tuple[TrainState, Tally]:
+    """Act, store and learn for some iterations. How a run is cut into chunks changes nothing.
+
+    `in_rounds` promises that the chunk begins and ends on a multiple of `round_length`. A GPU then
+    runs each round without a word to the host.
+    """
+    defers = in_rounds and type(agent) is PPO
+    # Traced once, for the shapes and for the loop.
+    iterate = jax.jit(lambda state: _iterate(agent, hook, state, fused, defers))
+    learn = jax.jit(lambda state: _learn(agent, state) if defers else (state, {}))  # type: ignore[arg-type]
+    parts = jax.eval_shape(iterate, state)[1] | jax.eval_shape(learn, state)[1]
+    zero = jax.tree.map(jnp.zeros_like, Tally(**parts))
     blank, unravel = ravel_pytree(zero[2:])  # all but the two counts, as one long sum
 
-    def add_one(_: Array, carry: tuple) -> tuple:
+    def counted(advance: Callable, carry: tuple) -> tuple:
         state, outcomes, updates, sums = carry
-        state, tally = iterate(state)
+        state, parts = advance(state)
+        tally = zero._replace(**parts)
         sums = sums.plus(ravel_pytree(tally[2:])[0])
         return state, outcomes + tally.outcomes, updates + tally.updates, sums
 
-    first = state, zero.outcomes, zero.updates, LongSum.zero(blank)
-    state, outcomes, updates, sums = jax.lax.fori_loop(0, iterations, add_one, first)
+    def fly(count: Array | int, carry: tuple) -> tuple:
+        return jax.lax.fori_loop(0, count, lambda _, carry: counted(iterate, carry), carry)
+
+    def one_round(_: Array, carry: tuple) -> tuple:
+        return counted(learn, fly(round_length(agent), carry))
+
+    carry = state, zero.outcomes, zero.updates, LongSum.zero(blank)
+    if in_rounds:
+        carry = jax.lax.fori_loop(0, iterations // round_length(agent), one_round, carry)
+    else:
+        carry = fly(iterations, carry)
+    state, outcomes, updates, sums = carry
     return state, Tally(outcomes, updates, *unravel(sums.total))
 
 
@@ -108,8 +137,9 @@ def _step(env: Env, state: State, action: Array) -> tuple:
 
 
 def _iterate(
-    agent: Agent, hook: Hook | None, state: TrainState, fused: bool
-) -> tuple[TrainState, Tally]:
+    agent: Agent, hook: Hook | None, state: TrainState, fused: bool, defers: bool
+) -> tuple[TrainState, dict]:
+    """One step of every fight, and its part of a `Tally`."""
     env = state.env if hook is None else hook(state.env, state.agent, state.iteration)
     act_key, update_key = _split(jax.random.fold_in(hashed_key(state.key), state.iteration), 2)
 
@@ -122,22 +152,41 @@ def _iterate(
     experience = Experience(
         state.obs, action, timestep.reward, timestep.obs, timestep.terminated, timestep.truncated
     )
-    learner, metrics = agent.update(learner, update_key, experience)
-
     returns = state.returns.plus(jnp.stack([timestep.reward, opponent_reward], axis=1))
-    done = timestep.done[:, None]
-    updates = jnp.asarray(metrics.get("updates", 1), jnp.int32)
-    tally = Tally(
-        outcomes=jnp.sum(timestep.outcome[:, None] == jnp.array(ENDINGS), 0, jnp.int32),
-        returns=jnp.sum(returns.total, 0, where=done),
-        terms=jax.tree.map(jnp.mean, timestep.terms),
-        learning={
-            name: jnp.where(updates > 0, updates * jnp.mean(value), 0.0)
-            for name, value in metrics.items()
-            if name != "updates"
-        },
-        updates=updates,
-        inputs=jnp.mean(timestep.obs, 0),
-    )
-    returns = select(done, LongSum.zero(returns.total), returns)
+    tally = _of_flying(timestep, returns.total)
+    if defers:
+        learner = agent.store(learner, experience)  # type: ignore[attr-defined]
+    else:
+        learner, metrics = agent.update(learner, update_key, experience)
+        tally |= _of_learning(metrics)
+    returns = select(timestep.done[:, None], LongSum.zero(returns.total), returns)
     return TrainState(learner, env, fights, obs, returns, state.iteration + 1, state.key), tally
+
+
+def _learn(agent: PPO, state: TrainState) -> tuple[TrainState, dict]:
+    learner, metrics = agent.learn(state.agent, state.key, True)
+    return state.replace(agent=learner), _of_learning(metrics)
+
+
+def _of_flying(timestep: TimeStep, returns: Array) -> dict:
+    ended = [timestep.outcome == ending.value for ending in ENDINGS]
+    columns = ended, list(jnp.where(timestep.done, returns.T, 0)), timestep.terms
+    # Summed together, since each sum is a kernel and, among devices, a message.
+    leaves, structure = jax.tree.flatten(columns)
+    ended, totals, terms = jax.tree.unflatten(structure, jnp.sum(jnp.stack(leaves), 1))
+    return {
+        "outcomes": jnp.stack(ended).astype(jnp.int32),
+        "returns": jnp.stack(totals),
+        "terms": {name: total / len(returns) for name, total in terms.items()},
+        "inputs": jnp.mean(timestep.obs, 0),
+    }
+
+
+def _of_learning(metrics: Metrics) -> dict:
+    updates = jnp.asarray(metrics.get("updates", 1), jnp.int32)
+    learning = {
+        name: jnp.where(updates > 0, updates * jnp.mean(value), 0.0)
+        for name, value in metrics.items()
+        if name != "updates"
+    }
+    return {"updates": updates, "learning": learning}

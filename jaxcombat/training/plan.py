@@ -10,9 +10,9 @@ import jax
 import numpy as np
 
 from jaxcombat.agents import DQN, PPO, TD3, Agent
+from jaxcombat.arena.evaluation import evaluate
 from jaxcombat.checks import (
     look_up,
-    name_of,
     require_count,
     require_known,
     require_range,
@@ -21,7 +21,9 @@ from jaxcombat.checks import (
 )
 from jaxcombat.env.env import Env, require_env
 from jaxcombat.env.labels import differences
+from jaxcombat.pilots import PILOTS, Genetic
 from jaxcombat.store.plan import Plan, Schedule, task_of
+from jaxcombat.training import length
 
 AGENTS: dict[str, Agent] = {
     "td3-lstm": TD3(),
@@ -64,14 +66,6 @@ PRESETS: dict[type, dict[str, dict]] = {
     },
 }
 
-# Iterations by the learner's class and the opponent. The key None serves any other.
-_ITERATIONS: dict[type, dict[str | None, int]] = {
-    TD3: {"straight": 12_000, "circle": 12_000, "genetic": 128_000, None: 30_000},
-    DQN: {None: 20_000},
-    PPO: {"straight": 12_000, "circle": 12_000, "genetic": 200_000, None: 30_000},
-}
-_CURRICULUM_ITERATIONS = 16_000
-
 
 def learner_from(agent: str | Agent) -> Agent:
     return look_up("learner", agent, AGENTS) if isinstance(agent, str) else agent
@@ -81,20 +75,15 @@ def default_num_envs() -> int:
     return 256 if jax.default_backend() == "cpu" else 4096
 
 
-def _iterations(agent: Agent, env: Env) -> tuple[int, int]:
-    """Iterations in all, and how many of them are the curriculum."""
-    table = _ITERATIONS.get(type(agent), {None: 10_000})
-    opponent = name_of(env.opponent)
-    needs_curriculum = opponent == "genetic" and opponent in table
-    return table.get(opponent, table[None]), _CURRICULUM_ITERATIONS if needs_curriculum else 0
-
-
 Value = TypeVar("Value")
 
 SCHEDULE_SETTINGS = tuple(field.name for field in dataclasses.fields(Schedule))
 
 
-def make_plan(learner: str | Agent, env: Env, seed: int, settings: dict) -> Plan:
+def make_plan(
+    learner: str | Agent, env: Env, seed: int, settings: dict, earlier: dict | None = None
+) -> Plan:
+    """`earlier` are a stored run's settings, which then take the place of the defaults."""
     require_env(env)
     require_seed(seed)
     agent = learner_from(learner)
@@ -107,9 +96,13 @@ def make_plan(learner: str | Agent, env: Env, seed: int, settings: dict) -> Plan
         presets: dict[str, dict] = {"default": {}} | PRESETS.get(type(agent), {})
         settings = look_up("preset", settings["preset"], presets) | settings
 
-    if changes := {name: settings[name] for name in own_names if name in settings}:
+    unset = [field.name for field in fields if getattr(agent, field.name) is field.default]
+    earlier = {k: v for k, v in (earlier or {}).items() if k in (*unset, *SCHEDULE_SETTINGS)}
+    if getattr(agent, "foresight_steps", 0) is None and "discount" not in {*unset} - {*settings}:
+        earlier = {"foresight_steps": 0.0} | earlier  # a chosen discount holds from the start
+    if changes := {name: v for name, v in (earlier | settings).items() if name in own_names}:
         agent = changed(agent, changes)
-    schedule = _schedule(agent, env, settings)
+    schedule = _schedule(agent, env, settings, earlier)
     if hasattr(agent, "configure"):
         agent = agent.configure(task_of(env, schedule.num_envs))
     return Plan(agent, env, int(seed), schedule, settings.get("hook"))
@@ -127,26 +120,36 @@ def _require_protocol(agent: object) -> None:
         )
 
 
-def _schedule(agent: Agent, env: Env, settings: dict) -> Schedule:
-    default_envs = default_num_envs()
-    num_envs = _as_type("num_envs", settings.get("num_envs", default_envs), int)
+def _schedule(agent: Agent, env: Env, settings: dict, earlier: dict) -> Schedule:
+    given = earlier | settings
+    num_envs = _as_type("num_envs", given.get("num_envs", default_num_envs()), int)
     require_count("num_envs", num_envs)
-    iterations, curriculum = _iterations(agent, env)
+    # Where the game itself moves on, a level score does not mean that learning has ended.
+    moves = given.get("self_play") or "hook" in given or given.get("adversary", "none") != "none"
+    stop_early = given.get("stop_early", not (moves or "steps" in given))
+    unit = length.unit(num_envs)
     defaults = Schedule(
-        steps=iterations * num_envs,
+        steps=unit * (length.MOST_UNITS if stop_early else length.USUAL_UNITS),
+        stop_early=stop_early,
         num_envs=num_envs,
-        log_every=500 * num_envs,
-        evaluate_every=1000 * num_envs,
+        log_every=unit,
+        evaluate_every=unit,
+        thin_evaluations="evaluate_every" not in settings,
         evaluation_episodes=1024,
-        curriculum_steps=0 if "hook" in settings else curriculum * num_envs,
+        curriculum_steps=0,
         adversary="none",
         self_play=False,
         pool_size=8,
         pool_share=0.3,
-        snapshot_every=2000 * num_envs,
+        snapshot_every=2 * unit,
         checkpoint_seconds=60.0,
     )
-    schedule = changed(defaults, settings).checked()
+    length_given = {"stop_early": False} if "steps" in settings else {}
+    schedule = changed(defaults, earlier | length_given | settings).checked()
+    if not given.keys() & {"curriculum_steps", "hook"} and _needs_curriculum(
+        agent, env, stop_early
+    ):
+        schedule = dataclasses.replace(schedule, curriculum_steps=length.CURRICULUM_UNITS * unit)
     if schedule.curriculum_steps >= schedule.steps:
         # It is not shortened to fit, since a larger `steps` must extend the same run.
         warnings.warn(
@@ -163,6 +166,16 @@ def _schedule(agent: Agent, env: Env, settings: dict) -> Schedule:
         if name in settings and not schedule.self_play:
             raise ValueError(f"{name} has no effect without self_play=True.")
     return schedule
+
+
+def _needs_curriculum(agent: Agent, env: Env, is_open_ended: bool) -> bool:
+    """Against an opponent that outflies `expert`, a beginner only learns to keep away."""
+    if type(env.opponent) is Genetic:
+        return is_open_ended or type(agent) in (PPO, TD3)
+    if type(env.opponent) in map(type, PILOTS.values()) or not is_open_ended:
+        return False  # a run of a set length is spent as its user asked
+    rates = evaluate("expert", env, episodes=256, seed=0).rates
+    return rates["LOSS"] > max(2 * rates["WIN"], 0.5)
 
 
 def changed(value: Value, settings: dict) -> Value:
@@ -200,20 +213,24 @@ def swept(agent: str | Agent, env: object, seed: object, settings: dict) -> dict
 
 
 def make_plans(
-    agent: str | Agent, env: object, seed: object, settings: dict
+    agent: str | Agent, env: object, seed: object, settings: dict, earlier: dict | None = None
 ) -> tuple[list[Plan], list[str]]:
     """The members' plans, and labels that are equal where only the seed differs."""
     if isinstance(seed, jax.Array) and (seed.dtype, seed.shape) == (np.uint32, (2,)):
         raise TypeError("seed is a whole number or a list of them, not a JAX key.")
     given: dict = {"seed": seed, "env": env} | settings
     values, places = _broadcast(swept(agent, env, seed, settings))
-    names = [name for name in values if name != "seed"]
+    names, shared = [name for name in values if name != "seed"], dict(earlier or {})
 
     @functools.cache
     def plan_at(place: tuple[int, ...]) -> Plan:
         chosen = given | {name: values[name][i] for name, i in zip(names, place, strict=True)}
         own = {name: chosen[name] for name in settings}
-        return make_plan(agent, chosen["env"], 0, own)
+        plan = make_plan(agent, chosen["env"], 0, own, shared)
+        shared.setdefault(
+            "curriculum_steps", plan.schedule.curriculum_steps
+        )  # the first's, for all
+        return plan
 
     def plan_of(member: dict[str, int]) -> Plan:
         own_seed = values["seed"][member["seed"]] if "seed" in values else seed
@@ -277,7 +294,7 @@ def _require_alike(plans: list[Plan], names: list[str]) -> None:
     paths = jax.tree.leaves_with_path(first.agent)
     leaves = {getattr(path[0], "name", None) for path, _ in paths if path}
     for name in names:
-        if name in _OF_DEFAULT_OPTIMISER and getattr(first.agent, "optimizer", None):
+        if name in _OF_DEFAULT_OPTIMISER and hasattr(getattr(first.agent, "optimizer", 0), "init"):
             raise ValueError(f"{name} has no effect beside your own optimizer, so cannot be swept.")
         if name != "env" and (name in SCHEDULE_SETTINGS or name not in leaves):
             own = dataclasses.is_dataclass(first.agent) and not leaves

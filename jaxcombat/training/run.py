@@ -20,6 +20,7 @@ from jaxcombat.store.folder import CHECKPOINT, BatchFolder, Folder, Place, Row
 from jaxcombat.store.plan import Plan
 from jaxcombat.training.batches import detached
 from jaxcombat.training.driver import Callback, Driver, History, Options
+from jaxcombat.training.length import is_finished
 from jaxcombat.training.plan import changed
 from jaxcombat.training.trainer import Checkpoint, Trainer, as_columns
 
@@ -66,7 +67,7 @@ class Run:
     @property
     def finished(self) -> bool:
         """False if Ctrl-C or a NaN stopped it early."""
-        return self.steps >= self.plan.schedule.steps
+        return is_finished(self.plan, self.steps, self.metrics)
 
     @property
     def settings(self) -> dict:
@@ -124,7 +125,8 @@ class Run:
             raise ValueError(f"This needs your code back: use jaxcombat.load(path, {arguments}).")
         if self.checkpoint is None:
             self._folder()
-        schedule = changed(self.plan.schedule, {} if steps is None else {"steps": steps})
+        length = {} if steps is None else {"steps": steps, "stop_early": False}
+        schedule = changed(self.plan.schedule, length)
         plan = dataclasses.replace(self.plan, schedule=schedule.checked())
         return History(plan, self.path, self.checkpoint, self.metrics)
 
@@ -153,8 +155,12 @@ class Run:
         wins = f", {kept[-1]['win_rate']:.1%} wins in its own evaluation" if kept else ""
         return (
             f"Run({self.plan.learner} in {title(self.env)}, seed {self.plan.seed}, "
-            f"{self.steps:,} of {self.plan.schedule.steps:,} steps{wins})"
+            f"{_progress(self.steps, self.plan)}{wins})"
         )
+
+
+def _progress(steps: int, plan: Plan) -> str:
+    return f"{steps:,}{'' if plan.schedule.stop_early else f' of {plan.schedule.steps:,}'} steps"
 
 
 Member = TypeVar("Member")
@@ -267,7 +273,8 @@ class Runs(Sequence[Run]):
         devices: int | None = None,
     ) -> "Runs":
         """Go on to the planned end, or to `steps` in all."""
-        steps = steps or min(run.plan.schedule.steps for run in self)
+        if not all(run.plan.schedule.stop_early for run in self):
+            steps = steps or min(run.plan.schedule.steps for run in self)
         members, options = [run.history(steps) for run in self], self[0].options
         return train_all(members, options.but(progress, devices), callback, self.path, self.labels)
 
@@ -286,7 +293,7 @@ class Runs(Sequence[Run]):
         wins = [run.evaluations[-1]["win_rate"] if run.evaluations else np.nan for run in self]
         lines = [
             f"{len(self)} runs of {first.plan.learner} in {title(*(run.env for run in self))}, "
-            f"{max(run.steps for run in self):,} of {first.plan.schedule.steps:,} steps",
+            + _progress(max(run.steps for run in self), first.plan),
             _table(
                 "wins in training's last evaluation",
                 _grouped(self.labels, list(np.nan_to_num(wins))),

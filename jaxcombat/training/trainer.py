@@ -94,9 +94,10 @@ class Trainer:
     def check(self) -> None:
         """Raise now whatever the first chunk would, before anything is compiled or written."""
         members, devices = len(self.plans), len(self.programs.devices)
-        # The last good state outlives the chunk that may spoil the next. In a batch each of
-        # those two is held both stacked and member by member.
-        needed = (2 if members == 1 else 4 * members) * size_in_bytes(self.shapes.state) // devices
+        # The last good state outlives the chunk that may spoil the next. In a vmapped batch each
+        # of those two is held both stacked and member by member.
+        states = (members + self.programs.width) * (2 if self.programs.is_vmapped else 1)
+        needed = states * size_in_bytes(self.shapes.state) // devices
         advice = "Lower buffer_size, batch_size or num_envs" + ", or the seeds" * (members > 1)
         require_memory("Training", needed, f"{advice}.")
         largest = largest_value(self.programs.trace_chunk().jaxpr.jaxpr) // devices
@@ -109,28 +110,26 @@ class Trainer:
         env, episodes = _judged_in(plan, self.shapes.state), plan.schedule.evaluation_episodes
         evaluation.start_compiling(env, plan.policy(self.shapes.best), episodes)
 
-    def start(self) -> list[Checkpoint]:
+    def start(self, members: Sequence[int]) -> dict[int, Checkpoint]:
         nothing_yet = jnp.asarray(np.float32(-np.inf))
-        states = self.programs.start().values()
-        return [Checkpoint(state, self._controller(state), nothing_yet) for state in states]
+        states = self.programs.start(members).items()
+        return {m: Checkpoint(state, self._controller(state), nothing_yet) for m, state in states}
 
     def advance(
         self, checkpoints: dict[int, Checkpoint]
     ) -> dict[int, tuple[Checkpoint, Row] | FloatingPointError]:
-        """Train the members that are furthest behind, up to their next row of metrics."""
+        """Train members that are furthest behind, up to their next row of metrics."""
         schedule, now = self.plans[0].schedule, min(c.iteration for c in checkpoints.values())
-        last, log, evaluate = map(
-            schedule.iterations, (schedule.steps, schedule.log_every, schedule.evaluate_every)
-        )
-        then = min(last, now + log - now % log, now + evaluate - now % evaluate)
-        states = {member: c.state for member, c in checkpoints.items() if c.iteration == now}
+        behind = [member for member, c in checkpoints.items() if c.iteration == now]
+        states = {member: checkpoints[member].state for member in behind[: self.programs.width]}
+        then = schedule.next_row(now)
         results: dict = {}
         for member, (state, tally) in self.programs.chunk(states, then - now).items():
             plan, checkpoint = self.plans[member], checkpoints[member].replace(state=state)
             try:
                 controller = self._controller(state)
                 row = _row(plan, state, controller, tally, then - now)
-                if then == last or then % evaluate == 0:
+                if then == schedule.next_evaluation(now):
                     checkpoint, row["evaluation"] = _evaluate(plan, checkpoint, controller)
                 elif np.isneginf(checkpoint.best_return):
                     checkpoint = checkpoint.replace(best=controller)
@@ -187,4 +186,5 @@ def _evaluate(plan: Plan, checkpoint: Checkpoint, controller: object) -> tuple[C
         best_return = jnp.asarray(np.float32(max(best, report.mean_return)))
         checkpoint = checkpoint.replace(best=controller, best_return=best_return)
     summary = {k: v for k, v in report.summary().items() if k != "intervals"}
-    return checkpoint, summary | {"kept": is_best}
+    error = float(report.returns.std() / report.episodes**0.5)
+    return checkpoint, summary | {"return_error": error, "kept": is_best}

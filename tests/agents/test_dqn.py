@@ -220,7 +220,7 @@ def test_another_covariance_brings_its_own_defaults(env):
 
 def test_a_run_of_version_0_2_goes_on_with_its_covariance(tmp_path):
     shutil.copytree(Path(__file__).parents[1] / "store" / "format_2_filter", tmp_path / "run")
-    old = jc.load(tmp_path / "run")
+    old = jc.load(tmp_path / "run").save(tmp_path / "copy")  # which reads the checkpoint
     new = old.resume(steps=64, progress=False)
     before, after = (run.checkpoint.state.agent.learner.rule_state for run in (old, new))
     assert after.skipped == 0
