@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -29,7 +30,7 @@ def test_train_draws_a_fight_and_evaluate_repeats_its_report(tmp_path, capsys):
 
 
 def test_a_batch_is_trained_evaluated_and_replayed(tmp_path, capsys):
-    small = "--steps 64 --num-envs 8 --hidden-sizes 8 --seeds 2 --opponent straight,circle"
+    small = "--steps 64 --num-envs 8 --hidden-sizes 8 --seeds 2 --optimizer adam --opponent straight,circle"
     assert main(["train", "ppo", "circle-v0", "--out", str(tmp_path), *small.split()]) == 0
     table = capsys.readouterr().out
     assert main(["evaluate", str(tmp_path), "--json"]) == 0
@@ -104,3 +105,11 @@ def test_ctrl_c_while_a_resume_compiles_exits_with_130_and_does_not_wait(tmp_pat
     command = [sys.executable, "-c", _INTERRUPTED, *arguments, "--steps", "640"]
     assert subprocess.run(command, timeout=120).returncode == 130
     assert jc.load(tmp_path).steps == 320
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have other cache folders")
+def test_the_command_keeps_its_programs_in_the_users_cache_folder(tmp_path):
+    variables = {name: v for name, v in os.environ.items() if "CACHE" not in name}
+    command = [sys.executable, "-m", "jaxcombat", "evaluate", "circle-v0", "--episodes", "4"]
+    subprocess.run(command, env=variables | {"XDG_CACHE_HOME": str(tmp_path)}, check=True)
+    assert list((tmp_path / "jaxcombat").glob("*-cache"))

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 import jaxcombat as jc
+from jaxcombat._xla import blocks
 from jaxcombat.training.plan import learner_from
 from tests.training.helpers import TINY
 
@@ -46,6 +47,7 @@ def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     pd.DataFrame(np.full((500, 6), 1e-3), columns=jc.Aircraft._fields).to_csv("deviations.csv")
     monkeypatch.setattr(jc, "train", cut_short(jc.train))
+    monkeypatch.setattr(blocks, "FEW", 2**20)  # each call is made once, so compile it in haste
     names = {"__name__": __name__}
     for block in code_of(page):
         exec(block, names)

@@ -19,7 +19,7 @@ from jax.tree_util import Partial
 from jaxcombat._xla.streams import hashed_key
 from jaxcombat.agents.learning import filter_metrics, repeat_once_warm, stall
 from jaxcombat.agents.networks import MLP, Params, apply_head, init_head
-from jaxcombat.agents.optimizers import Optimizer, as_optimizer, descend, init_optimizer
+from jaxcombat.agents.optimizers import as_optimizer, descend, init_optimizer
 from jaxcombat.agents.protocol import Experience, Metrics, Task
 from jaxcombat.agents.replay import Replay, Windows
 from jaxcombat.agents.settings import OffPolicy, leaf, pace, power_of_two, static
@@ -85,9 +85,7 @@ class DQN(OffPolicy):
     hidden_sizes: tuple[int, ...] = static((64, 64))  # of the default network
     network: nn.Module | None = static(None)
 
-    # For "gradient".
-    learning_rate: float = 6e-3  # of the default optimiser, Adam
-    optimizer: Optimizer = static("adam")
+    learning_rate: float = 6e-3
 
     def configure(self, task: Task) -> "DQN":
         if not task.discrete:
@@ -105,7 +103,7 @@ class DQN(OffPolicy):
         batch = max(1024, min(count, 4096))
         usual = {"batch_size": batch, "target_rate": 0.1}
         usual["epsilon_steps"] = round(300 * count / max(pace(count), 1) ** 0.5)
-        usual |= {"foresight_steps": 0.0, "slowing_steps": math.inf}
+        usual |= {"slowing_steps": math.inf}
         usual["updates_per_step"] = power_of_two(pace(count) / 2, 1, 4)
         if self._by_layers:  # It fits its targets quickly, and so gains from fresher ones.
             usual |= {"target_rate": 0.25, "epsilon_steps": 80 * count, "prior_variance": 0.01}

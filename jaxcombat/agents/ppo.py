@@ -16,7 +16,7 @@ from jaxcombat.agents.actor import Actor, Memory, Value, Weights, init_weights, 
 from jaxcombat.agents.distributions import Categorical, SquashedNormal
 from jaxcombat.agents.learning import lambda_returns, repeat, write_row
 from jaxcombat.agents.networks import LSTM, MLP, Recurrent, apply_head, init_head
-from jaxcombat.agents.optimizers import as_optimizer, descend, init_optimizer
+from jaxcombat.agents.optimizers import Optimizer, as_optimizer, descend, init_optimizer
 from jaxcombat.agents.protocol import Experience, Metrics, Task
 from jaxcombat.agents.settings import Learning, checked, pace, power_of_two, static
 
@@ -73,11 +73,11 @@ class PPO(Learning):
     """
 
     reward_scale: float = 0.03  # brings the default reward's values to about ±3
-    trace_decay: float = 0.9  # λ of the advantages
+    trace_decay: float = 0.7  # λ of the advantages
     max_gradient_norm: float = 1.0  # before a built-in optimiser
     clip: float = 0.3  # ε
     value_weight: float = 0.5
-    entropy_weight: float = 0.003
+    entropy_weight: float = 0.001
     initial_spread: float = 0.9  # the standard deviation of a continuous action before tanh
     average_rate: float = 0.1  # how far the policy follows the actor at each update
     horizon: int = static(None)  # steps of every environment between rounds of learning
@@ -87,6 +87,7 @@ class PPO(Learning):
     hidden_sizes: tuple[int, ...] = static((64, 64))  # of the default actor and critic
     actor: nn.Module | None = static(None)
     critic: nn.Module | None = static(None)
+    optimizer: Optimizer = static("muon")
 
     def configure(self, task: Task) -> "PPO":
         if not task.discrete and task.actions != "continuous":
@@ -98,9 +99,8 @@ class PPO(Learning):
             self,
             horizon=power_of_two(32 / speed, 32 if self.memory_size else 4, 128),
             minibatches=math.gcd(task.num_envs, 8),
-            foresight_steps=1e6 * speed,
             learning_rate=0.008 * speed**0.25 if self.may_slow else 0.003,
-            slowing_steps=7e5 * speed if self.may_slow else math.inf,
+            slowing_steps=1.2e6 * speed if self.may_slow else math.inf,
         )
         if task.num_envs % agent.minibatches:
             raise ValueError(f"minibatches must divide num_envs={task.num_envs}.")

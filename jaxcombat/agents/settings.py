@@ -16,7 +16,7 @@ from jaxcombat.ekf import EKF, ekf
 
 Settings = TypeVar("Settings", bound=struct.PyTreeNode)
 
-SHORTEST_SIGHT = 0.2  # of the full length
+FIRST_SIGHT = 12  # steps: 1 / (1 - discount) at the start
 SLOWEST = 0.05  # of the first rates
 _RATES = ("learning_rate", "target_rate")
 
@@ -76,20 +76,20 @@ class Learning(struct.PyTreeNode):
     """What all the learners share. `configure` fills in each setting that is left at None."""
 
     discount: float = 0.98
-    foresight_steps: float = leaf(None)  # over which 1 / (1 - discount) grows to its full length
+    foresight_steps: float = 0.0  # over which 1 / (1 - discount) grows to its full length
     learning_rate: float = leaf(None)  # of a built-in optimiser
     slowing_steps: float = leaf(None)  # after which rates are a half, and after twice that a third
-    optimizer: Optimizer = static("muon")  # or "adam", or one of optax's
+    optimizer: Optimizer = static("adam")  # or "muon", or one of optax's
 
     def after(self, iterations: Array, num_envs: int) -> Self:
         """The settings in force so far into a run. They do not depend on the run's length."""
         steps = (iterations + 1).astype(jnp.float32) * num_envs
         # A learner that looks far ahead while it still loses every fight learns only to keep away.
-        sight = jnp.clip(steps / self.foresight_steps, SHORTEST_SIGHT, 1)
-        near = jnp.maximum(1 - (1 - self.discount) / sight, 0)
+        grown, full = steps / self.foresight_steps, 1 - self.discount
+        near = 1 - full * jnp.maximum(1 / (FIRST_SIGHT * full), 1) ** (1 - jnp.minimum(grown, 1))
         share = jnp.maximum(1 / (1 + steps / self.slowing_steps), SLOWEST)
         rates = {name: share * getattr(self, name) for name in _RATES if hasattr(self, name)}
-        return self.replace(discount=jnp.where(sight < 1, near, self.discount), **rates)
+        return self.replace(discount=jnp.where(grown < 1, near, self.discount), **rates)
 
     @property
     def may_slow(self) -> bool:

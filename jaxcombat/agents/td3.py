@@ -73,8 +73,8 @@ class TD3(OffPolicy):
     target_noise: float = 0.2
     target_noise_clip: float = 0.5
     target_rate: float = leaf(None)  # τ
-    saturation_penalty: float = 1e-3  # ours: keeps tanh where it still has a gradient
-    trace_decay: float = 0.75  # ours: λ of the returns within a window; 0 is the paper's
+    saturation_penalty: float = 5e-4  # ours: keeps tanh where it still has a gradient
+    trace_decay: float = 0.7  # ours: λ of the returns within a window; 0 is the paper's
     policy_delay: int = static(2)
     memory_size: int = static(16)
     window: int = static(8)  # consecutive steps per training sequence
@@ -94,8 +94,7 @@ class TD3(OffPolicy):
             self.window,
             batch_size=max(256, min(task.num_envs, 4096)),
             updates_per_step=power_of_two(speed / 2, 1, 4),
-            foresight_steps=1.2e6 * speed,
-            learning_rate=0.01 if self.may_slow else 0.002,
+            learning_rate=0.02 if self.may_slow else 0.002,
             target_rate=0.25 if self.may_slow else 0.02,
             slowing_steps=2e5 * speed if self.may_slow else math.inf,
         )

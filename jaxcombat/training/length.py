@@ -3,6 +3,7 @@
 import math
 
 from jaxcombat.agents.settings import pace, power_of_two
+from jaxcombat.env.env import Env
 from jaxcombat.parts.rewards import shaped
 from jaxcombat.store.folder import Row
 from jaxcombat.store.plan import Plan
@@ -10,13 +11,18 @@ from jaxcombat.store.plan import Plan
 # Lengths in units, each of which teaches about as much at any number of fights.
 USUAL_UNITS = 32  # of a run that cannot stop early
 FEWEST_UNITS, MOST_UNITS = 24, 160  # of one that can, unless it wins all sooner
-CURRICULUM_UNITS = 8
-ALL_WON = 0.993  # of an evaluation's fights
+CURRICULUM_UNITS = 12
+ALL_WON = 0.99  # of an evaluation's fights
 
 
 def unit(num_envs: int) -> int:
     """In steps. More fights need fewer iterations, though not in proportion."""
     return power_of_two(1024 / pace(num_envs), 64, 2**14) * num_envs
+
+
+def asks_only_for_wins(env: Env) -> bool:
+    """Another reward than `shaped` may want more of a pilot that always wins."""
+    return getattr(env.reward, "func", None) is shaped
 
 
 def is_finished(plan: Plan, steps: int, metrics: list[Row]) -> bool:
@@ -26,9 +32,8 @@ def is_finished(plan: Plan, steps: int, metrics: list[Row]) -> bool:
     evaluations = {row["steps"]: row["evaluation"] for row in metrics if "evaluation" in row}
     if steps not in evaluations:
         return False
-    # `shaped` asks only for wins. Another reward may want more of a pilot that always wins.
-    only_wins = getattr(plan.env.reward, "func", None) is shaped
-    if only_wins and evaluations[steps]["kept"] and evaluations[steps]["win_rate"] >= ALL_WON:
+    latest = evaluations[steps]
+    if asks_only_for_wins(plan.env) and latest["kept"] and latest["win_rate"] >= ALL_WON:
         return True
     since = schedule.curriculum_steps
     if steps - since < FEWEST_UNITS * unit(schedule.num_envs):

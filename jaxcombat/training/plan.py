@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from jaxcombat.agents import DQN, PPO, TD3, Agent
+from jaxcombat.agents.settings import pace
 from jaxcombat.arena.evaluation import evaluate
 from jaxcombat.checks import (
     look_up,
@@ -66,6 +67,9 @@ PRESETS: dict[type, dict[str, dict]] = {
     },
 }
 
+# A far horizon makes a pilot careful. `shaped` allows any, but another reward may pay for stalling.
+_FAR_DISCOUNTS: dict[type, float] = {PPO: 0.994, TD3: 0.99}
+
 
 def learner_from(agent: str | Agent) -> Agent:
     return look_up("learner", agent, AGENTS) if isinstance(agent, str) else agent
@@ -98,11 +102,13 @@ def make_plan(
 
     unset = [field.name for field in fields if getattr(agent, field.name) is field.default]
     earlier = {k: v for k, v in (earlier or {}).items() if k in (*unset, *SCHEDULE_SETTINGS)}
-    if getattr(agent, "foresight_steps", 0) is None and "discount" not in {*unset} - {*settings}:
-        earlier = {"foresight_steps": 0.0} | earlier  # a chosen discount holds from the start
+    schedule = _schedule(agent, env, settings, earlier)
+    is_open = {"discount", "foresight_steps"} <= {*unset} - {*settings}
+    if is_open and length.asks_only_for_wins(env) and type(agent) in _FAR_DISCOUNTS:
+        foresight = 2e6 * pace(schedule.num_envs)
+        earlier = {"discount": _FAR_DISCOUNTS[type(agent)], "foresight_steps": foresight} | earlier
     if changes := {name: v for name, v in (earlier | settings).items() if name in own_names}:
         agent = changed(agent, changes)
-    schedule = _schedule(agent, env, settings, earlier)
     if hasattr(agent, "configure"):
         agent = agent.configure(task_of(env, schedule.num_envs))
     return Plan(agent, env, int(seed), schedule, settings.get("hook"))

@@ -97,7 +97,8 @@ on_a_tested_cpu = pytest.mark.skipif(
 
 
 def compiled_text(function, *arguments):
-    return jax.jit(function).lower(*arguments).compile().as_text()
+    traced = jax.jit(function).trace(*arguments)
+    return traced.lower().compile(hints.compiler_options(traced.jaxpr.jaxpr)).as_text()
 
 
 @on_a_tested_cpu
@@ -178,8 +179,8 @@ def test_each_operation_that_may_be_wide_agrees_with_its_narrow_form(dtype):
     with jax.enable_x64(dtype == np.float64):
         traced = jax.jit(every_operation).trace(x)
         assert hints.RIGHT_WHEN_WIDE - operations(traced.jaxpr.jaxpr) == set()
-        narrow = traced.lower().compile()(x)
         options = hints.compiler_options(jax.make_jaxpr(jnp.sin)(1.0).jaxpr)
+        narrow = traced.lower().compile(options | {"xla_cpu_prefer_vector_width": 256})(x)
         wide = traced.lower().compile(options)(x)
     assert options["xla_cpu_prefer_vector_width"] == 512
     jax.tree.map(lambda *pair: np.testing.assert_allclose(*pair, rtol=2e-5), wide, narrow)

@@ -13,6 +13,7 @@ from jaxcombat.agents.ppo import clipped_objective
 
 COUNT = 64
 SMALL = PPO(hidden_sizes=(32,), horizon=8, minibatches=2, learning_rate=5e-3, reward_scale=0.5)
+SMALL = SMALL.replace(epochs=2, trace_decay=0.9).configure(Task(COUNT, 2, 1))
 
 
 @jax.jit(static_argnums=1)

@@ -13,7 +13,7 @@ import pytest
 
 import jaxcombat as jc
 from tests.store import own_code
-from tests.training.helpers import short, train
+from tests.training.helpers import TINY, short
 
 
 @pytest.fixture
@@ -48,7 +48,16 @@ def test_a_batch_of_format_2(copy):
 
 
 def test_the_call_that_made_an_old_run_resumes_it(copy):
-    assert train(short(), steps=480, out=copy("format_1")).metrics[-1]["updates"] == 57
+    """With the settings that it began with, though the defaults have changed."""
+    path, call = copy("format_1"), TINY
+    run = jc.train("td3-lstm", short(), steps=480, out=path, progress=False, **call)
+    agent, row = run.plan.agent, run.metrics[-1]
+    assert (agent.optimizer, agent.learning_rate, agent.discount) == ("adam", 1.5e-3, 0.98)
+    assert (row["updates"], row["return"]) == (57, pytest.approx(-5.59396, abs=2e-3))
+    assert jc.train("td3-lstm", short(), out=path, progress=False, **call).steps == 480
+    for change in ({"learning_rate": 0.1}, {"self_play": True}, {"memory_size": 0}):
+        with pytest.raises(FileExistsError, match=next(iter(change))):
+            jc.train("td3-lstm", short(), out=path, **call | change)
 
 
 def test_a_run_of_format_2_with_a_users_code(copy):

@@ -16,6 +16,7 @@ from tests.own_parts import EXAMPLES, TOGETHER, Lag
 from tests.training.helpers import assert_identical, contents, short, train
 
 SMALL = {"num_envs": 4, "hidden_sizes": (4,), "horizon": 4, "evaluation_episodes": 4}
+SMALL |= {"optimizer": "adam"}
 CLOSE = ((0, 0, 1700, 250, 0, -0.2), (0, 600, 1600, 250, 0, -0.1))  # locks, and a deck nearby
 
 

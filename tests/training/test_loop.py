@@ -12,8 +12,9 @@ from tests.training.helpers import TINY, assert_identical, short, train
 
 def test_default_settings_learn_to_beat_the_circle(capsys):
     env = jc.make("circle-v0")
-    run = jc.train("td3-lstm", env, seed=7, steps=256 * 4000)
-    assert jc.evaluate(run.policy, env, 512).win_rate > 0.8
+    run = jc.train("td3-lstm", env, seed=7)
+    assert jc.evaluate(run.policy, env, 1024).win_rate > 0.95
+    assert run.finished and run.steps < run.plan.schedule.steps
     assert jax.devices()[0].device_kind in capsys.readouterr().err
 
 

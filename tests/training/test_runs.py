@@ -14,6 +14,7 @@ from flax import struct
 
 import jaxcombat as jc
 from jaxcombat.store.folder import Folder
+from jaxcombat.training import batches
 from jaxcombat.training.batches import Programs
 from jaxcombat.training.plan import make_plans, swept
 from tests.training.helpers import assert_close, assert_identical, contents, short, timeless, train
@@ -40,8 +41,18 @@ def test_a_member_matches_the_same_seed_trained_alone(runs):
         assert_close(runs[0].policy, runs[1].policy)
 
 
-def test_counters_are_not_batched():
+def test_members_on_cores_of_their_own_are_exactly_the_runs_alone(monkeypatch):
+    monkeypatch.setattr(batches, "FEWEST_FIGHTS_FOR_A_CORE", 8)
+    monkeypatch.setattr(batches, "cores", lambda: 1)  # so that they advance in two groups
+    rows = []
+    for member, seed, rate in zip(batch(callback=rows.append), SEEDS, RATES, strict=True):
+        assert_identical(
+            member.checkpoint, train(seed=seed, learning_rate=rate, steps=320).checkpoint
+        )
+    assert [row["member"] for row in rows] == [0, 1, 2] * 2
 
+
+def test_counters_are_not_batched():
     programs = Programs(make_plans("td3", short(), [0, 1], {"num_envs": 8})[0])
     state = programs.trace_chunk().out_info[0]
     assert state.agent.learner.updates.shape == state.agent.replay.written.shape == ()

@@ -26,6 +26,13 @@ for leaf, axis in ((state.obs, 0), (state.agent.replay.steps.obs, 1)):
 fights = jc.rollout(short(), runs[0].last_policy, jax.random.key(0), 512, 3)
 assert len(fights.reward.sharding.device_set) == 4
 numpy.save(sys.argv[2], fights.reward)
+
+# Each device learns from a quarter of the 64 transitions, so no array holds them all in one axis.
+from jaxcombat.training import batches, plan
+sizes = {"num_envs": 8, "hidden_sizes": (5,), "batch_size": 64, "buffer_size": 96, "n_step": 1}
+one = plan.make_plan("dqn", short(actions="manoeuvres"), 0, sizes)
+text = batches.Programs([one]).trace_chunk().lower().compile().as_text()
+assert "f32[16,5]" in text and "f32[64,5]" not in text
 """
 
 _AS_ONE_OF_TWO_PROCESSES = """
