@@ -30,7 +30,8 @@ def test_train_draws_a_fight_and_evaluate_repeats_its_report(tmp_path, capsys):
 
 
 def test_a_batch_is_trained_evaluated_and_replayed(tmp_path, capsys):
-    small = "--steps 64 --num-envs 8 --hidden-sizes 8 --seeds 2 --optimizer adam --opponent straight,circle"
+    small = "--steps 64 --num-envs 8 --hidden-sizes 8 --seeds 2 --opponent straight,circle"
+    small += " --optimizer adam"
     assert main(["train", "ppo", "circle-v0", "--out", str(tmp_path), *small.split()]) == 0
     table = capsys.readouterr().out
     assert main(["evaluate", str(tmp_path), "--json"]) == 0

@@ -100,7 +100,7 @@ class PPO(Learning):
             horizon=power_of_two(32 / speed, 32 if self.memory_size else 4, 128),
             minibatches=math.gcd(task.num_envs, 8),
             learning_rate=0.008 * speed**0.25 if self.may_slow else 0.003,
-            slowing_steps=1.2e6 * speed if self.may_slow else math.inf,
+            slowing_steps=1.2e6 * speed**0.7 if self.may_slow else math.inf,
         )
         if task.num_envs % agent.minibatches:
             raise ValueError(f"minibatches must divide num_envs={task.num_envs}.")

@@ -105,7 +105,7 @@ def make_plan(
     schedule = _schedule(agent, env, settings, earlier)
     is_open = {"discount", "foresight_steps"} <= {*unset} - {*settings}
     if is_open and length.asks_only_for_wins(env) and type(agent) in _FAR_DISCOUNTS:
-        foresight = 2e6 * pace(schedule.num_envs)
+        foresight = 2e6 * pace(schedule.num_envs) ** 0.7
         earlier = {"discount": _FAR_DISCOUNTS[type(agent)], "foresight_steps": foresight} | earlier
     if changes := {name: v for name, v in (earlier | settings).items() if name in own_names}:
         agent = changed(agent, changes)
