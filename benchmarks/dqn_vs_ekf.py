@@ -2,7 +2,7 @@
 
     python -m benchmarks.dqn_vs_ekf [PART ...]
 
-"tune" and "temper" search the settings on seeds from 100. The other parts report on seeds from 0.
+"tune" searches the settings on seeds from 100. The other parts report on seeds from 0.
 Finished runs are kept, so the same command goes on where it stopped. After a change to the
 library, delete results/dqn_vs_ekf/.
 """
@@ -24,7 +24,6 @@ SEEDS, TUNING_SEEDS = range(10), range(100, 106)
 
 LADDERS = {
     "learning_rate": [0.001, 0.002, 0.0035, 0.0055, 0.008, 0.012, 0.018, 0.03],
-    "muon": [0.002, 0.0035, 0.006, 0.01, 0.017, 0.03, 0.05, 0.1],
     "forgetting": [0.008, 0.015, 0.03, 0.06, 0.12, 0.25, 0.5],
     "prior_variance": [0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0],
     "target_rate": [0.025, 0.05, 0.1, 0.2, 0.4, 0.7, 1.0],
@@ -42,7 +41,7 @@ RULES = {
         {"forgetting": 0.06, "prior_variance": 0.1, "target_rate": 0.7} | _SHARED,
     ),
     "Adam": ("dqn", {}, {"learning_rate": 0.008, "target_rate": 0.2} | _SHARED),
-    "Muon": ("dqn", {}, {"muon": 0.01, "target_rate": 0.2} | _SHARED),
+    "Muon": ("dqn", {"optimizer": "muon"}, {"learning_rate": 0.008, "target_rate": 0.2} | _SHARED),
 }
 
 
@@ -105,22 +104,6 @@ def tune():
     publish("dqn_vs_ekf_tune", rows, tried={rule: each[2] for rule, each in results.items()})
 
 
-def temper():
-    """The quickest settings do badly in `expert-v0`, so `dqn-ekf` takes the best of these."""
-    rows, names = [], ("buffer_size", "target_rate", "prior_variance")
-    shared = {"epsilon_steps": 256 * 80, "epsilon_end": 0.1, "double_q": True}
-    for values in itertools.product((2**16, 2**17), (0.25, 0.7), (0.01, 0.06)):
-        settings = shared | dict(zip(names, values, strict=True))
-        place = {"iterations": 8000, "every": 1000, "actions": "manoeuvres"}
-        long = [
-            curve(trial("dqn-ekf", settings, "expert-v0", s, **place)) for s in TUNING_SEEDS[:3]
-        ]
-        wins = 100 * np.array([[point["win_rate"] for point in points] for points in long])
-        results = {"mean wins %": wins.mean(), "late wins %": wins[:, -3:].mean()}
-        rows.append(settings | results | {"updates": updates_to_goal("dqn-ekf", settings)})
-    publish("dqn_vs_ekf_temper", rows)
-
-
 def entrants():
     defaults = {f"{learner}, defaults": (learner, {}) for learner in ("dqn-ekf", "dqn")}
     return defaults | {f"{rule}, tuned": tuned(rule)[:2] for rule in RULES}
@@ -174,13 +157,18 @@ def td3():
         return wins
 
     rules = {
-        "Adam": [{"learning_rate": rate} for rate in (7e-4, 1.5e-3, 3e-3)],
+        "Adam": [{"learning_rate": rate} for rate in (0.01, 0.02, 0.04)],
         "filter": [{"update_rule": "ekf", "forgetting": share} for share in (0.02, 0.06, 0.2)],
     }
     rows = []
     for rule, own in rules.items():
         best = max(
-            (each | {"target_rate": rate} for each in own for rate in (0.01, 0.05)), key=score
+            (
+                each | {"target_rate": rate, "slowing_steps": 2e5}
+                for each in own
+                for rate in (0.25, 0.5)
+            ),
+            key=score,
         )
         rows.append(whole_runs(rule, trials(best, SEEDS[:5], 8000)) | {"settings": best})
     publish("dqn_vs_ekf_td3", rows)
@@ -214,7 +202,7 @@ def median(values, style):
     return "{} ({} to {})".format(*texts)
 
 
-PARTS = {"tune": tune, "temper": temper, "race": race, "expert": expert, "td3": td3, "paper": paper}
+PARTS = {"tune": tune, "race": race, "expert": expert, "td3": td3, "paper": paper}
 
 
 def main(parts: tuple[Literal[*PARTS], ...] = tuple(PARTS), /):

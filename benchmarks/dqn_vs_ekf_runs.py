@@ -8,20 +8,17 @@ import math
 import time
 from typing import NamedTuple
 
-import optax
-
 import jaxcombat as jc
 from benchmarks.common import RESULTS
 
 CACHE = RESULTS / "dqn_vs_ekf"
-_muon = functools.cache(optax.contrib.muon)  # a new optimiser would compile anew
 
 
 class Trial(NamedTuple):
     learner: str
     scenario: str
     changes: dict  # to the scenario
-    settings: dict  # of `jc.train`; "muon" is a learning rate for that optimiser
+    settings: dict  # of `jc.train`
     seed: int
 
 
@@ -75,7 +72,5 @@ def seconds(trial, steps):
 
 def _train(trial, **changes):
     settings = trial.settings | changes
-    if "muon" in settings:
-        settings["optimizer"] = _muon(settings.pop("muon"))
     env = jc.make(trial.scenario, **trial.changes)
     return jc.train(trial.learner, env, trial.seed, progress=False, **settings)

@@ -1,13 +1,15 @@
 """What a filter update costs beside Adam's, and how it stands up to float32.
 
-python -m benchmarks.ekf               # the three parts below
+python -m benchmarks.ekf               # the first three parts below
 python -m benchmarks.ekf headline      # each covariance at batches of 64 and 1,024
 python -m benchmarks.ekf raw           # raw states in metres, in float32 and float64
 python -m benchmarks.ekf stability     # 20,000 float32 updates on degenerate data
+python -m benchmarks.ekf precision     # of its products on an H100; needs what `launches` does
 """
 
 import argparse
 import functools
+import re
 import statistics
 import time
 
@@ -19,6 +21,7 @@ import optax
 
 import jaxcombat as jc
 from benchmarks.common import publish
+from benchmarks.launches import compile_for_h100
 from jaxcombat.checks import size_in_bytes
 from jaxcombat.ekf import ekf
 
@@ -188,12 +191,28 @@ def stability():
     publish("ekf_stability", rows)
 
 
+def precision():
+    """Adam's row shows what the compiler does when it is not told."""
+    rows, (params, predict) = [], problem(32)
+    for method in ("adam", *STRUCTURES):
+        is_adam = method == "adam"
+        step, carry = (
+            adam_step(params, predict) if is_adam else filter_step(method, params, predict)
+        )
+        scan = functools.partial(jax.lax.scan, step)
+        text = compile_for_h100(scan, (carry, batches(2, 256))).as_text()
+        products = re.findall(r"^.*(?: dot\(|custom_call_target=.__cublas\$).*", text, re.M)
+        highest = [p for p in products if re.search(r"highest.?,.?highest", p, re.I)]
+        rows.append({"method": method, "products": len(products), "at the highest": len(highest)})
+    publish("ekf_precision", rows)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parts = {"headline": headline, "raw": raw, "stability": stability}
-    parser.add_argument("part", nargs="?", choices=parts)
+    parser.add_argument("part", nargs="?", choices=[*parts, "precision"])
     part = parser.parse_args().part
     for name in [part] if part else parts:
-        parts[name]()
+        parts.get(name, precision)()

@@ -55,7 +55,7 @@ def summarise(scenario, reward, runs):
         "scenario": f"`{scenario}`",
         "learner": runs[0].plan.learner,
         "reward": f"`{reward}`",
-        "steps": f"{runs[0].plan.schedule.steps:,}",
+        "steps": f"{max(run.steps for run in runs):,}",
         "`WIN` %": "{:.0f} ({:.0f} to {:.0f})".format(*(100 * number for number in wins)),
         "most of the rest": f"`{most}` {others[most]:.0%}",
     }

@@ -257,7 +257,7 @@ def main(arguments: list[str] | None = None) -> int:
 
 def launch() -> None:
     """`main` as a process, which keeps what it compiles for the next one."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("jaxcombat"))
         jax.config.update("jax_compilation_cache_max_size", 2**29)  # bytes; the oldest then go
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jaxcombat.checks import look_up
 
 Tree = TypeVar("Tree")
 Extra = TypeVar("Extra")
-Optimizer = str | optax.GradientTransformation
+Optimizer: TypeAlias = str | optax.GradientTransformation
 
 NARROWEST_MATRIX = 8  # a layer of fewer inputs or outputs gains nothing from Muon
 

@@ -213,15 +213,16 @@ class TD3(OffPolicy):
         """
         heads, (lstm_state, filter_state) = critic.online["head"], critic.optimizer_state
 
-        def error(lstm: Params) -> tuple:
+        def error(lstm: Params) -> tuple[Array, tuple]:
             return self._critic_loss(windows, targets, {"lstm": lstm, "head": heads})
 
         def predict(twins: Head, sample: tuple[Array, Array]) -> Array:
             return jnp.stack([self._value(head, *sample) for head in twins])
 
-        lstm, lstm_state, (loss, (features, value)) = descend(
+        lstm, lstm_state, (loss, seen) = descend(
             self._optimizer, error, critic.online["lstm"], lstm_state
         )
+        features, value = seen
         steps = (features, windows.steps.action), jnp.stack([targets] * 2, -1), windows.valid
         samples, both, valid = jax.tree.map(lambda array: jax.lax.collapse(array, 0, 2), steps)
         moved, filter_state, info = self._filter.update(

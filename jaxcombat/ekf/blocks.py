@@ -66,7 +66,8 @@ def _layers(leaves: list[Leaf]) -> list[Group]:
     """Pair weights with a bias that fits their shape. Paths only decide between several."""
     fitting = [pair for pair in itertools.permutations(leaves, 2) if _may_pair(*pair, leaves)]
     groups, free = [], set(leaves)
-    for weights, bias in sorted(fitting, key=lambda pair: _affinity(*pair, leaves), reverse=True):
+    fitting.sort(key=lambda pair: _affinity(pair[0], pair[1], leaves), reverse=True)
+    for weights, bias in fitting:
         if {weights, bias} <= free:
             free -= {weights, bias}
             groups.append(Group((weights, bias), blocks=bias.size))
@@ -85,10 +86,8 @@ def _may_pair(weights: Leaf, bias: Leaf, leaves: list[Leaf]) -> bool:
 def _affinity(weights: Leaf, bias: Leaf, leaves: list[Leaf]) -> tuple[bool, bool, int]:
     # Two vectors side by side may as well be two layers' biases, so matrices choose before them.
     is_matrix = len(weights.shape) > 1
-    is_layer = (is_matrix or "scale" in weights.words | bias.words) and _twins(
-        weights, bias, leaves
-    )
-    return is_layer, is_matrix, len(weights.words & bias.words)
+    is_weight = is_matrix or "scale" in weights.words | bias.words
+    return is_weight and _twins(weights, bias, leaves), is_matrix, len(weights.words & bias.words)
 
 
 def _twins(first: Leaf, second: Leaf, leaves: list[Leaf]) -> bool:

@@ -110,7 +110,7 @@ def _outer_factors(jaxpr: Jaxpr, group: Group) -> Sequence[Atom]:
     """The variables (backward, forward), if the group's gradient is their outer product."""
     kernel, *biases = (jaxpr.outvars[leaf.index] for leaf in group.leaves)
     factors = _kernel_factors(jaxpr, kernel)
-    if not factors or len(biases) > 1 or factors[0].aval.shape != (group.blocks,):
+    if not factors or len(biases) > 1 or getattr(factors[0].aval, "shape", None) != (group.blocks,):
         return ()
     return factors if all(bias is factors[0] for bias in biases) else ()
 

@@ -120,7 +120,7 @@ def _solve(
     drift: Drift,
     is_due: jax.Array,
 ) -> tuple[Information, list[jax.Array]]:
-    sums = []
+    sums: list[tuple[jax.Array, ...]] = []
     for (a, b), jacobian in zip(old.sums, jacobians, strict=True):
         # Adding q to a variance divides its information λ by 1 + q λ. We take the layer's mean λ.
         keep = (1 - drift.forgetting) / (1 + drift.process_noise * _trace(a) / len(a) / len(b))
