@@ -10,9 +10,10 @@ comma := ,
 
 # Each required library at work, in about a minute.
 QUICK := tests/test_cli.py::test_train_draws_a_fight_and_evaluate_repeats_its_report \
-	tests/store/test_formats.py::test_a_run_of_format_1 \
+	tests/agents/test_optimizers.py::test_packed_muon_steps_as_optaxs_does_leaf_by_leaf \
+	tests/_xla/test_hints.py::test_each_operation_that_may_be_wide_agrees_with_its_narrow_form \
 	tests/uncertainty/test_transport.py::test_unequal_sets_are_as_far_as_scipy_finds_them \
-	$(foreach case,expert-v0 fog-v0 SameStep pettingzoo, \
+	$(foreach case,fog-v0 SameStep pettingzoo, \
 		'tests/pinned/test_pinned.py::test_fights_are_flown_as_they_were[$(case)]') \
 	tests/adapters/test_conventions.py::test_every_way_to_make_it_has_one_time_limit \
 	tests/adapters/test_processes.py::test_gymnasiums_async_vector_flies_as_ours_does \
@@ -52,5 +53,5 @@ $(VENV)/installed-run-$(EXTRAS): pyproject.toml | $(VENV)/bin/pip
 	touch $@
 
 $(VENV)/installed-dev-$(EXTRAS): pyproject.toml | $(VENV)/bin/pip
-	$(VENV)/bin/pip install --quiet --editable '.[dev$(if $(EXTRAS),$(comma)$(EXTRAS))]' $(PINS)
+	$(VENV)/bin/pip install --quiet --no-compile --editable '.[dev$(if $(EXTRAS),$(comma)$(EXTRAS))]' $(PINS)
 	touch $@

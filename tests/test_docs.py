@@ -11,7 +11,6 @@ import pandas as pd
 import pytest
 
 import jaxcombat as jc
-from jaxcombat._xla import blocks
 from jaxcombat.training.plan import learner_from
 from tests.training.helpers import TINY
 
@@ -35,6 +34,8 @@ def cut_short(train):
         own = {name: size for name, size in TINY.items() if hasattr(learner_from(agent), name)}
         if not learner_from(agent).__dict__.get("memory_size") and "memory_size" not in settings:
             own.pop("memory_size", None)
+        if agent == "ppo":
+            own["optimizer"] = "adam"  # which compiles sooner
         cut = own | {name: TINY[name] for name in loop} | {"steps": 320, "progress": False}
         return train(agent, env, **settings | cut)
 
@@ -47,7 +48,6 @@ def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     pd.DataFrame(np.full((500, 6), 1e-3), columns=jc.Aircraft._fields).to_csv("deviations.csv")
     monkeypatch.setattr(jc, "train", cut_short(jc.train))
-    monkeypatch.setattr(blocks, "FEW", 2**20)  # each call is made once, so compile it in haste
     names = {"__name__": __name__}
     for block in code_of(page):
         exec(block, names)

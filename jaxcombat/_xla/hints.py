@@ -3,6 +3,7 @@
 Beside each stands its worth: the time without it over the time with it, by `benchmarks.hints`.
 """
 
+import os
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -85,7 +86,8 @@ def compiler_options(jaxpr: Jaxpr, is_brief: bool = False) -> dict[str, str | bo
     if not is_brief and operations(jaxpr) <= RIGHT_WHEN_WIDE:
         # XLA stops at 256-bit vectors unless it is asked. A CPU without wider ones ignores this.
         options["xla_cpu_prefer_vector_width"] = 512
-    return options
+    chosen = os.environ.get("XLA_FLAGS", "")  # by the user, who has the last word
+    return {name: value for name, value in options.items() if name not in chosen}
 
 
 def as_one_kernel(function: Callable[..., Tree], *arguments: object) -> Tree:

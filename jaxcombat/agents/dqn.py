@@ -93,7 +93,7 @@ class DQN(OffPolicy):
                 f"DQN needs actions='manoeuvres', but the scenario has actions={task.actions!r}. "
                 "Pass actions='manoeuvres' to make, or train 'td3-lstm' on continuous actions."
             )
-        if self._is_filtered and self.optimizer != "adam":
+        if self._is_filtered and self.optimizer not in ("adam", None):
             raise ValueError(
                 "The filter takes the place of the optimizer. Leave optimizer out, or train 'dqn'."
             )

@@ -34,7 +34,8 @@ def muon(learning_rate: float) -> optax.GradientTransformation:
     )
 
     def update(gradient: Tree, state: optax.OptState, weights: Tree | None = None) -> tuple:
-        change, state = inner.update(_packed(gradient), state, _packed(weights))
+        change, later = inner.update(packed := _packed(gradient), state, _packed(weights))
+        change, state = optax.tree.cast_like((change, later), (packed, state))
         # Packing only moves numbers about, so its transpose puts them back.
         return jax.linear_transpose(_packed, gradient)(change)[0], state
 
@@ -42,12 +43,12 @@ def muon(learning_rate: float) -> optax.GradientTransformation:
 
 
 def _packed(weights: object) -> dict[str, Array]:
-    """A stack for each shape of matrix, and one vector of all else."""
+    """A stack for each shape and type of matrix, and one vector of all else."""
     matrices: dict[str, list[Array]] = {}
     others = []
     for leaf in jax.tree.leaves(weights):
         if leaf.ndim == 2 and min(leaf.shape) >= NARROWEST_MATRIX:
-            matrices.setdefault("{}x{}".format(*leaf.shape), []).append(leaf)
+            matrices.setdefault("{}x{}-{}".format(*leaf.shape, leaf.dtype), []).append(leaf)
         else:
             others.append(leaf)
     stacks = {shape: jnp.stack(leaves) for shape, leaves in matrices.items()}

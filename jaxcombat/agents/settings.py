@@ -45,6 +45,7 @@ def leaf(default: object) -> Any:
 
 def checked(agent: Settings, **sizes: float | str) -> Settings:
     """A checked copy, with `sizes` wherever the user left one open."""
+    sizes = {"discount": 0.98, "foresight_steps": 0.0, "optimizer": "adam"} | sizes
     changes: dict = {name: size for name, size in sizes.items() if getattr(agent, name) is None}
     for name, value in (vars(agent) | changes).items():
         for limits, names in _RANGES.items():
@@ -75,8 +76,8 @@ def power_of_two(size: float, least: int, most: int) -> int:
 class Learning(struct.PyTreeNode):
     """What all the learners share. `configure` fills in each setting that is left at None."""
 
-    discount: float = 0.98
-    foresight_steps: float = 0.0  # over which 1 / (1 - discount) grows to its full length
+    discount: float = leaf(None)
+    foresight_steps: float = leaf(None)  # over which 1 / (1 - discount) grows to its full length
     learning_rate: float = leaf(None)  # of a built-in optimiser
     slowing_steps: float = leaf(None)  # after which rates are a half, and after twice that a third
     optimizer: Optimizer = static("adam")  # or "muon", or one of optax's
@@ -85,7 +86,7 @@ class Learning(struct.PyTreeNode):
         """The settings in force so far into a run. They do not depend on the run's length."""
         steps = (iterations + 1).astype(jnp.float32) * num_envs
         # A learner that looks far ahead while it still loses every fight learns only to keep away.
-        grown, full = steps / self.foresight_steps, 1 - self.discount
+        grown, full = steps / jnp.maximum(self.foresight_steps, 1e-9), 1 - self.discount
         near = 1 - full * jnp.maximum(1 / (FIRST_SIGHT * full), 1) ** (1 - jnp.minimum(grown, 1))
         share = jnp.maximum(1 / (1 + steps / self.slowing_steps), SLOWEST)
         rates = {name: share * getattr(self, name) for name in _RATES if hasattr(self, name)}

@@ -1,5 +1,7 @@
 """From the files of earlier formats to those of the present one."""
 
+import math
+
 import numpy as np
 
 from jaxcombat.store.describe import Arrays
@@ -25,6 +27,30 @@ def of_settings(settings: dict) -> dict:
             agent |= {"update_rule": "gradient", "covariance": "neuron", "prior_variance": 0.1}
             agent |= {"observation_noise": 0.3, "process_noise": 0.0, "forgetting": 1e-4}
     return settings
+
+
+def defaults_before_format_3(settings: dict) -> dict[str, dict]:
+    """Those that have changed since, by class. With them, the call that began a run resumes it."""
+    count, schedule = settings["schedule"]["num_envs"], settings["schedule"]
+    steady = {"optimizer": "adam", "discount": 0.98, "slowing_steps": math.inf}
+    replay = steady | {"buffer_size": max(2**18, 512 * count), "updates_per_step": 1}
+    replay |= {"covariance": "neuron"}
+    return {
+        "Schedule": {"steps": schedule["steps"], "stop_early": False, "thin_evaluations": False}
+        | {
+            "log_every": 500 * count,
+            "evaluate_every": 1000 * count,
+            "snapshot_every": 2000 * count,
+        },
+        "PPO": steady
+        | {"learning_rate": 2e-3, "trace_decay": 0.9, "clip": 0.2, "entropy_weight": 0.003}
+        | {"initial_spread": 0.6, "average_rate": 0.03, "horizon": 32, "epochs": 2}
+        | {"minibatches": math.gcd(count, 16)},
+        "TD3": replay
+        | {"learning_rate": 1.5e-3, "target_rate": 0.01, "trace_decay": 0.6}
+        | {"exploration_noise": 0.3, "saturation_penalty": 3e-4, "hidden_sizes": (128, 128)},
+        "DQN": replay | {"epsilon_steps": 300 * count},
+    }
 
 
 def of_checkpoint(arrays: Arrays, names: list[str]) -> Arrays:

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from jaxcombat.agents.protocol import Agent
+from jaxcombat.agents.settings import Learning
 from jaxcombat.env.env import make
 from jaxcombat.env.parts import as_pilot
 from jaxcombat.env.settings import FLIGHTS
@@ -26,11 +27,13 @@ from jaxcombat.store.folder import (
     Folder,
     Row,
 )
+from jaxcombat.store.migrations import defaults_before_format_3
 from jaxcombat.store.plan import Plan, Schedule
 from jaxcombat.version import VERSION
 
 # These do not change what is learned, so a resume may choose them anew.
 _FREE = ("steps", "stop_early", "checkpoint_seconds")
+_KINDS = ("type", "user_code")  # the entry that names a built-in class, or a user's
 # The parts that may be a user's code. Without the first two there is no policy.
 _POLICY_PARTS = ("agent", "observation")
 _GAME_PARTS = (*FLIGHTS, "bounds", "rule")
@@ -86,16 +89,18 @@ def papers_for(folder: Folder, plan: Plan) -> Papers:
     return Papers(stored | latest, arrays)
 
 
-def earlier_settings(folder: Folder) -> dict:
-    """The sizes and rates of a run that another release began, whose defaults may have differed."""
-    stored = folder.read_settings() if folder.has(SETTINGS) else {}
-    if stored.get("versions", {}).get("jaxcombat", VERSION) == VERSION:
+def earlier_defaults(folder: Folder, agent: object) -> dict:
+    """What a call that resumes this run must assume, where it would now decide otherwise."""
+    if not folder.has(SETTINGS):
         return {}
-    built_in = stored["agent"] if "type" in stored["agent"] else {}
-    values = {k: v for k, v in (built_in | stored["schedule"]).items() if not user_code(v)}
-    # These say what is trained, and the call must agree with them by itself.
-    kinds = "type", "memory_size", "update_rule", "adversary", "self_play"
-    return {name: decode(value, {}) for name, value in values.items() if name not in kinds}
+    stored = folder.read_settings()
+    with folder.reading(SETTINGS):
+        defaults = {"curriculum_steps": stored["schedule"]["curriculum_steps"]}
+        if stored["versions"]["jaxcombat"].startswith(("0.1.", "0.2.")):
+            by_class = defaults_before_format_3(stored)
+            for kind in (Schedule, *type(agent).__mro__):
+                defaults |= by_class.get(kind.__name__, {})
+    return defaults
 
 
 def write_papers(folder: Folder, papers: Papers) -> None:
@@ -110,7 +115,10 @@ def _identity(settings: dict, stored: dict) -> dict:
     # Before format 3 a trained opponent was not stored, and only its values tell it again.
     is_known = "policy" not in user_code(stored["env"].get("opponent"))
     env = {name: part for name, part in settings["env"].items() if is_known or name != "opponent"}
-    return {name: settings[name] for name in PLAN_ENTRIES} | {"env": env, "schedule": schedule}
+    # A subclass of a built-in learner has gained settings since earlier releases stored it.
+    agent = {k: v for k, v in settings["agent"].items() if k in stored["agent"] or k in _KINDS}
+    entries = {"agent": agent, "env": env, "schedule": schedule}
+    return {name: settings[name] for name in PLAN_ENTRIES} | entries
 
 
 def _changed_arrays(stored: Arrays, present: Arrays, code: list[str]) -> list[str]:
@@ -195,8 +203,10 @@ def _is_changed(plan: Plan, part: str, arrays: Arrays) -> bool:
 def _sized_as_stored(plan: Plan, stored: dict, arrays: Arrays) -> Agent:
     """A built-in agent around the user's networks takes all its other settings from the run."""
     agent = plan.agent
-    if stored.get("type") == type(agent).__name__:
-        plain = {name: v for name, v in stored.items() if name != "type" and not user_code(v)}
+    if isinstance(agent, Learning) and type(agent).__name__ in map(stored.get, _KINDS):
+        plain = {name: v for name, v in stored.items() if name not in _KINDS and not user_code(v)}
+        if "optimizer" not in stored and isinstance(agent.optimizer, str):
+            plain["optimizer"] = "adam"  # as in any subclass that was stored before format 3
         agent = dataclasses.replace(agent, **{k: decode(v, arrays) for k, v in plain.items()})  # type: ignore[type-var]
     return agent.configure(plan.task)  # type: ignore[attr-defined]
 

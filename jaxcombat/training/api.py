@@ -18,7 +18,7 @@ from jaxcombat.pilots import Policy
 from jaxcombat.store import storage
 from jaxcombat.store.folder import BatchFolder, Folder, Place
 from jaxcombat.training.driver import Callback, History, Options
-from jaxcombat.training.plan import make_plan, make_plans, swept
+from jaxcombat.training.plan import learner_from, make_plan, make_plans, swept
 from jaxcombat.training.run import Run, Runs, train_all
 
 Many = Sequence | np.ndarray | Array
@@ -76,9 +76,8 @@ def train(
     path, options = None if out is None else Folder.at(out).path, Options(progress, devices)
     is_batch, earlier = bool(swept(agent, env, seed, settings)), {}
     if path:
-        earlier = storage.earlier_settings(
-            Folder(BatchFolder(path).member(0) if is_batch else path)
-        )
+        first = Folder(BatchFolder(path).member(0) if is_batch else path)
+        earlier = storage.earlier_defaults(first, learner_from(agent))
     if not is_batch:
         plan = make_plan(agent, env, seed, settings, earlier)  # type: ignore[arg-type]
         return train_all([History(plan)], options, callback, path)

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from typing import NamedTuple, TypeVar
@@ -199,7 +200,8 @@ class Programs:
     def start(self, members: Sequence[int]) -> dict[int, TrainState]:
         if self._layout.inputs or self._layout.shardings:
             return self._hand_out(self._init(self._inputs), members)
-        return {member: self._init(self._members[member]) for member in members}
+        inputs = {member: self._members[member] for member in members}
+        return {m: program(_init, own, layout=self._layout)(own) for m, own in inputs.items()}
 
     def chunk(
         self, states: dict[int, TrainState], iterations: int
@@ -208,8 +210,8 @@ class Programs:
         ends = int(next(iter(states.values())).iteration), iterations
         if not (self._layout.inputs or self._layout.shardings):
             calls = [(self._members[m].code, states[m], np.int32(iterations)) for m in states]
-            compiled = self._compiling(calls[0], *ends).result()
-            results = zip(states, on_cores(lambda call: compiled(*call), calls), strict=True)
+            jobs = [functools.partial(self._compiling(c, *ends).result(), *c) for c in calls]
+            results = zip(states, on_cores(operator.call, jobs), strict=True)
             return {member: (state, jax.device_get(tally)) for member, (state, tally) in results}
         is_kept = all(state is self._handed.get(member) for member, state in states.items())
         inputs = self._inputs.code, self._whole if is_kept else self._join(states)

@@ -12,7 +12,7 @@ from jaxcombat.store.plan import Plan
 USUAL_UNITS = 32  # of a run that cannot stop early
 FEWEST_UNITS, MOST_UNITS = 24, 160  # of one that can, unless it wins all sooner
 CURRICULUM_UNITS = 12
-ALL_WON = 0.99  # of an evaluation's fights
+ALL_WON, ENOUGH_EPISODES = 0.99, 512  # a share of an evaluation, which luck must not explain
 
 
 def unit(num_envs: int) -> int:
@@ -33,7 +33,8 @@ def is_finished(plan: Plan, steps: int, metrics: list[Row]) -> bool:
     if steps not in evaluations:
         return False
     latest = evaluations[steps]
-    if asks_only_for_wins(plan.env) and latest["kept"] and latest["win_rate"] >= ALL_WON:
+    has_won = latest["win_rate"] >= ALL_WON and schedule.evaluation_episodes >= ENOUGH_EPISODES
+    if has_won and latest["kept"] and asks_only_for_wins(plan.env):
         return True
     since = schedule.curriculum_steps
     if steps - since < FEWEST_UNITS * unit(schedule.num_envs):

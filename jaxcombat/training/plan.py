@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxcombat.agents import DQN, PPO, TD3, Agent
-from jaxcombat.agents.settings import pace
+from jaxcombat.agents.settings import Learning, pace
 from jaxcombat.arena.evaluation import evaluate
 from jaxcombat.checks import (
     look_up,
@@ -87,7 +87,7 @@ SCHEDULE_SETTINGS = tuple(field.name for field in dataclasses.fields(Schedule))
 def make_plan(
     learner: str | Agent, env: Env, seed: int, settings: dict, earlier: dict | None = None
 ) -> Plan:
-    """`earlier` are a stored run's settings, which then take the place of the defaults."""
+    """`earlier` are the defaults that a stored run began with, which take the place of today's."""
     require_env(env)
     require_seed(seed)
     agent = learner_from(learner)
@@ -100,10 +100,10 @@ def make_plan(
         presets: dict[str, dict] = {"default": {}} | PRESETS.get(type(agent), {})
         settings = look_up("preset", settings["preset"], presets) | settings
 
-    unset = [field.name for field in fields if getattr(agent, field.name) is field.default]
+    unset = [field.name for field in fields if _is_default(agent, field)]
     earlier = {k: v for k, v in (earlier or {}).items() if k in (*unset, *SCHEDULE_SETTINGS)}
     schedule = _schedule(agent, env, settings, earlier)
-    is_open = {"discount", "foresight_steps"} <= {*unset} - {*settings}
+    is_open = {"discount", "foresight_steps"} <= {*unset} - {*settings, *earlier}
     if is_open and length.asks_only_for_wins(env) and type(agent) in _FAR_DISCOUNTS:
         foresight = 2e6 * pace(schedule.num_envs) ** 0.7
         earlier = {"discount": _FAR_DISCOUNTS[type(agent)], "foresight_steps": foresight} | earlier
@@ -112,6 +112,12 @@ def make_plan(
     if hasattr(agent, "configure"):
         agent = agent.configure(task_of(env, schedule.num_envs))
     return Plan(agent, env, int(seed), schedule, settings.get("hook"))
+
+
+def _is_default(agent: object, field: dataclasses.Field) -> bool:
+    value = getattr(agent, field.name)
+    is_plain = isinstance(value, int | float | str | tuple | None)
+    return isinstance(agent, Learning) and is_plain and value == field.default
 
 
 def _require_protocol(agent: object) -> None:
@@ -193,11 +199,11 @@ def changed(value: Value, settings: dict) -> Value:
 
 def _as_type(name: str, value: Any, kind: object) -> Any:
     """Takes 1e6 for a count and 1 for a rate, so that equal settings compile and compare alike."""
-    if kind is float:
+    if kind in (float, "float"):
         require_range(name, value, ends="[]")
         require_scalar(name, value)
         return float(value)
-    if kind is int and isinstance(value, float | np.number) and float(value).is_integer():
+    if kind in (int, "int") and isinstance(value, float | np.number) and float(value).is_integer():
         return int(value)
     return value
 

@@ -16,7 +16,7 @@ from jaxcombat.env.env import Env
 from jaxcombat.env.labels import title
 from jaxcombat.pilots import Policy
 from jaxcombat.store import storage
-from jaxcombat.store.folder import CHECKPOINT, BatchFolder, Folder, Place, Row
+from jaxcombat.store.folder import CHECKPOINT, SETTINGS, BatchFolder, Folder, Place, Row
 from jaxcombat.store.plan import Plan
 from jaxcombat.training.batches import detached
 from jaxcombat.training.driver import Callback, Driver, History, Options
@@ -67,7 +67,8 @@ class Run:
     @property
     def finished(self) -> bool:
         """False if Ctrl-C or a NaN stopped it early."""
-        return is_finished(self.plan, self.steps, self.metrics)
+        env = dataclasses.replace(self.env, reward=None) if "reward" in self.absent else self.env
+        return is_finished(dataclasses.replace(self.plan, env=env), self.steps, self.metrics)
 
     @property
     def settings(self) -> dict:
@@ -114,7 +115,10 @@ class Run:
         with folder.locked():
             if folder.has(CHECKPOINT):
                 raise FileExistsError(f"{folder.path} already holds a run. Choose a new folder.")
-            storage.write_papers(folder, storage.papers_for(folder, self.plan))
+            papers = storage.papers_for(folder, self.plan)
+            if self.path and Folder(self.path).has(SETTINGS):  # which say what defaults it had
+                papers.settings["versions"] = Folder(self.path).read_settings()["versions"]
+            storage.write_papers(folder, papers)
             history.store()
         return Run.of(history, self.options)
 
@@ -273,8 +277,6 @@ class Runs(Sequence[Run]):
         devices: int | None = None,
     ) -> "Runs":
         """Go on to the planned end, or to `steps` in all."""
-        if not all(run.plan.schedule.stop_early for run in self):
-            steps = steps or min(run.plan.schedule.steps for run in self)
         members, options = [run.history(steps) for run in self], self[0].options
         return train_all(members, options.but(progress, devices), callback, self.path, self.labels)
 

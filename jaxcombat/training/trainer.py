@@ -119,17 +119,20 @@ class Trainer:
         self, checkpoints: dict[int, Checkpoint]
     ) -> dict[int, tuple[Checkpoint, Row] | FloatingPointError]:
         """Train members that are furthest behind, up to their next row of metrics."""
-        schedule, now = self.plans[0].schedule, min(c.iteration for c in checkpoints.values())
-        behind = [member for member, c in checkpoints.items() if c.iteration == now]
+        spans = {
+            member: (now := checkpoint.iteration, self.plans[member].schedule.next_row(now))
+            for member, checkpoint in checkpoints.items()
+        }
+        now, then = min(spans.values())
+        behind = [member for member, span in spans.items() if span == (now, then)]
         states = {member: checkpoints[member].state for member in behind[: self.programs.width]}
-        then = schedule.next_row(now)
         results: dict = {}
         for member, (state, tally) in self.programs.chunk(states, then - now).items():
             plan, checkpoint = self.plans[member], checkpoints[member].replace(state=state)
             try:
                 controller = self._controller(state)
                 row = _row(plan, state, controller, tally, then - now)
-                if then == schedule.next_evaluation(now):
+                if then == plan.schedule.next_evaluation(now):
                     checkpoint, row["evaluation"] = _evaluate(plan, checkpoint, controller)
                 elif np.isneginf(checkpoint.best_return):
                     checkpoint = checkpoint.replace(best=controller)

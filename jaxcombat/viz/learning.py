@@ -19,6 +19,7 @@ _Y_LABELS = {
     "return": "return per episode",
     "opponent_return": "opponent's return per episode",
 }
+_LEVELLED = "has levelled off"
 _RATES = ("evaluation.win_rate", "evaluation.rates.", "rates.")
 
 
@@ -31,12 +32,16 @@ def learning_curves(
 ) -> Axes:
     """The interquartile mean over seeds of one metric or several, with its 95% interval.
 
-    `runs` is a run, a sequence of runs, or a dict from a label to either. A cross marks where a
-    run stopped before the others, and the curve goes on without it.
+    `runs` is a run, a sequence of runs, or a dict from a label to either. A run that levelled
+    off keeps its last value. A cross marks where any other stopped, and the curve goes on without.
     """
     x_label, groups = look_up("x axis", x, _X_LABELS), list(_groups(runs))
     metrics = [metric] if isinstance(metric, str) else list(metric)
-    if not (known := sorted({name for _, tables in groups for table in tables for name in table})):
+    if not (
+        known := sorted(
+            {name for _, tables in groups for table in tables for name in table} - {_LEVELLED}
+        )
+    ):
         raise ValueError("There is nothing to draw: no run has a row of metrics yet.")
     axes = axes or new_axes(7, 4)
     for label, tables in groups:
@@ -71,7 +76,13 @@ def _groups(runs: object, label: str = "") -> Iterator[tuple[str, list[Columns]]
     group: Sequence = runs if isinstance(runs, Sequence) else [runs]
     if not all(isinstance(run, Run) for run in group):
         raise TypeError(f"Learning curves need what jaxcombat.train returns, not {runs!r}.")
-    yield label, [run.columns() for run in group]
+    yield label, [_columns(run) for run in group]
+
+
+def _columns(run: Run) -> Columns:
+    columns = run.columns()
+    has_levelled = run.plan.schedule.stop_early and run.finished
+    return columns | {_LEVELLED: np.array(True)} if has_levelled else columns
 
 
 def _draw_curve(axes: Axes, tables: list[Columns], metric: str, x: str, label: str) -> None:
@@ -84,13 +95,15 @@ def _draw_curve(axes: Axes, tables: list[Columns], metric: str, x: str, label: s
         return
     curves = [np.array([t["steps"], t[metric]])[:, np.isfinite(t[metric])] for t in tables]
     steps, ends = np.unique(np.hstack(curves)[0]), [table["steps"][-1] for table in tables]
-    value, low, high = estimate([np.interp(steps, t, y, np.nan, np.nan) for t, y in curves])
+    beyond = [None if _LEVELLED in table else np.nan for table in tables]  # None holds the last
+    pairs = zip(curves, beyond, strict=True)
+    value, low, high = estimate([np.interp(steps, t, y, np.nan, last) for (t, y), last in pairs])
     # Runs are compared at equal steps, and drawn at the mean x of those that lasted longest.
     longest = [table for table in tables if table["steps"][-1] == max(ends)]
     total = np.cumsum if x == "episodes" else np.asarray  # a row counts only its own episodes
     along = np.mean([np.interp(steps, table["steps"], total(table[x])) for table in longest], 0)
     [line] = axes.plot(along, value, marker="." if len(steps) <= 30 else "", label=label)
     axes.fill_between(along, low, high, color=line.get_color(), alpha=0.2, lw=0)
-    for end, (at, values) in zip(ends, curves, strict=True):
-        if end < steps[-1]:
+    for table, (at, values) in zip(tables, curves, strict=True):
+        if table["steps"][-1] < steps[-1] and _LEVELLED not in table:
             axes.plot(along[steps == at[-1]], values[-1], "x", color=line.get_color())

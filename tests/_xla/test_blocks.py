@@ -18,7 +18,7 @@ def numbered(count):
 
 @pytest.mark.parametrize(("count", "cores"), [(1, 4), (255, 2), (257, 2), (1031, 1), (4099, 3)])
 def test_every_fight_lands_in_its_place(count, cores, monkeypatch):
-    monkeypatch.setattr(blocks, "_cores", lambda: cores)
+    monkeypatch.setattr(blocks, "cores", lambda: cores)
     keys = numbered(count)
     first, second = blocks.in_blocks(spread, 2, keys, axes=(0, 1), rows=3)
     np.testing.assert_array_equal(first, 2 * keys[:, 0])
@@ -26,7 +26,7 @@ def test_every_fight_lands_in_its_place(count, cores, monkeypatch):
 
 
 def test_threads_keep_the_callers_settings_and_trace_nothing(monkeypatch):
-    monkeypatch.setattr(blocks, "_cores", lambda: 2)
+    monkeypatch.setattr(blocks, "cores", lambda: 2)
     keys = numbered(2000)
     with jax.enable_x64(), jax.default_matmul_precision("highest"), compilations() as compiled:
         first, _ = blocks.in_blocks(spread, 1 + 1e-12, keys, axes=(0, 1), rows=3)
@@ -34,9 +34,10 @@ def test_threads_keep_the_callers_settings_and_trace_nothing(monkeypatch):
     assert len(compiled) == 1
 
 
+@pytest.mark.optimised
 def test_a_rollout_in_blocks_is_the_rollout_in_one_piece(monkeypatch):
     whole = standard_rollout()
-    monkeypatch.setattr(blocks, "_cores", lambda: 3)
+    monkeypatch.setattr(blocks, "cores", lambda: 3)
     monkeypatch.setattr(blocks, "MIN_BLOCK", 8)  # three blocks of 22, which overlap
     blocked = jc.rollout(circle(), "expert", KEY, FIGHTS, STEPS)
     assert types(jax.tree.leaves(blocked)) == types(jax.tree.leaves(whole))

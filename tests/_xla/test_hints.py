@@ -16,6 +16,8 @@ from jaxcombat.training.batches import Programs
 from jaxcombat.training.plan import make_plan
 from tests.own_parts import TOGETHER
 
+pytestmark = pytest.mark.optimised
+
 ODD_FLOATS = [0.0, -0.0, 1.5, np.inf, -np.inf, np.nan, 1e-40]
 
 

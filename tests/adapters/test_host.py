@@ -33,7 +33,7 @@ def native():
 
 
 def test_it_is_evaluated_in_batches_as_the_same_policy_in_jax_is(monkeypatch):
-    monkeypatch.setattr("jaxcombat._xla.blocks._cores", lambda: 2)
+    monkeypatch.setattr("jaxcombat._xla.blocks.cores", lambda: 2)
     model = Model()
     report = jc.evaluate(host_pilot(model.predict, brief(), gain=2.0), brief(), EPISODES)
     assert report.rates == jc.evaluate(native(), brief(), EPISODES).rates

@@ -207,6 +207,7 @@ def test_a_stalled_filter_stops_training(env):
         jc.train("dqn-ekf", env, steps=800, network=broken, **SMALL)
 
 
+@pytest.mark.optimised
 def test_learns_to_win(env):
     run = jc.train("dqn", env, steps=3000 * 256, progress=False)
     assert jc.evaluate(run.policy, env, episodes=512).win_rate > 0.9

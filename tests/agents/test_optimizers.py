@@ -1,4 +1,5 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -27,6 +28,14 @@ def test_packed_muon_steps_as_optaxs_does_leaf_by_leaf():
 
     ours, expected = changes(muon(0.1)), changes(theirs)
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), ours, expected)
+
+
+def test_muon_keeps_the_types_of_mixed_weights():
+    weights = [jnp.ones(shape, kind) for shape in ((8, 8), (8,)) for kind in ("bfloat16", "f4")]
+    optimizer = muon(jnp.float32(0.1))
+    before = weights, optimizer.init(weights)
+    after = jax.eval_shape(optimizer.update, *before, weights)
+    assert [a.dtype for a in jax.tree.leaves(after)] == [a.dtype for a in jax.tree.leaves(before)]
 
 
 def test_rates_fall_and_the_horizon_grows_as_the_manual_says():

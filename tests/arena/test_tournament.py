@@ -124,6 +124,7 @@ def test_it_converts_and_prints():
     assert len(others) == 3
 
 
+@pytest.mark.optimised
 def test_the_styles_are_real_opponents():
     rates = jc.tournament(
         {"straight": "straight", "circle": "circle"} | STYLES, episodes=FIGHTS

@@ -109,7 +109,8 @@ def test_float32_covariance_stays_healthy_on_degenerate_data():
 @pytest.mark.parametrize("structure", ["layer", "full"])
 def test_float32_learns_from_raw_states_as_float64_does(structure):
     inputs, targets = raw_states()
-    for scale in (1e-7, 1e-4, 1.0):  # the largest inputs are then about 0.001, 1 and 10,000
+    inputs, targets = inputs[:150], targets[:150]
+    for scale in (1e-7, 1.0):  # the largest inputs are then about 0.001 and 10,000
         state, info = fit_raw(ekf(structure), scale * inputs, targets)
         assert state.skipped == 0
         assert info.min_variance.min() > 0

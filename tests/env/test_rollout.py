@@ -142,6 +142,7 @@ def test_a_bad_request_is_refused_before_anything_compiles(change, error, messag
     assert compiled == []
 
 
+@pytest.mark.optimised
 def test_long_sums_do_not_drift():
     steps = 2_000_000  # a plain sum in float32 is 4% off by then
     env = calm(reward=lambda t: 0.1, episode_steps=steps, start=(OWN, FAR))

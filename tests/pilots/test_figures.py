@@ -1,6 +1,7 @@
 """The opponents' strength: the short form of the benchmark."""
 
 import numpy as np
+import pytest
 
 import jaxcombat as jc
 from benchmarks import opponents
@@ -32,6 +33,7 @@ def evaluate(pilot, opponent, fights):
     return jc.evaluate(seat(OWN_SEAT, pilot), env, fights)
 
 
+@pytest.mark.optimised
 def test_the_opponents_meet_their_figures():
     rows = opponents.match_rows(500, MATCHES, evaluate)
     assert len(rows) == 11

@@ -55,9 +55,27 @@ def test_the_call_that_made_an_old_run_resumes_it(copy):
     assert (agent.optimizer, agent.learning_rate, agent.discount) == ("adam", 1.5e-3, 0.98)
     assert (row["updates"], row["return"]) == (57, pytest.approx(-5.59396, abs=2e-3))
     assert jc.train("td3-lstm", short(), out=path, progress=False, **call).steps == 480
+    copied = run.save(path.with_name("copy")).path
+    assert jc.train("td3-lstm", short(), out=copied, progress=False, **call).steps == 480
+    with pytest.raises(FileExistsError, match="window was 2 and is now 8"):
+        jc.train("td3-lstm", short(), out=path, **call | {"window": None})
     for change in ({"learning_rate": 0.1}, {"self_play": True}, {"memory_size": 0}):
         with pytest.raises(FileExistsError, match=next(iter(change))):
             jc.train("td3-lstm", short(), out=path, **call | change)
+
+
+def test_an_old_run_of_a_subclass_of_a_learner(copy):
+    """Made by `jc.train(Mine(), short(), steps=40, num_envs=4, hidden_sizes=(4,), ...)`."""
+
+    class Mine(jc.agents.PPO):
+        pass
+
+    path, sizes = copy("format_2_subclass"), {"num_envs": 4, "hidden_sizes": (4,)}
+    assert jc.load(path, agent=Mine()).plan.agent.optimizer == "adam"
+    with pytest.warns(UserWarning, match="cannot tell for certain"):
+        run = jc.train(Mine(), short(), 0, 160, path, False, evaluation_episodes=4, **sizes)
+    assert run.metrics[-1]["updates"] == 2 * 4
+    assert jc.load(path, agent=Mine()).history(200).plan.agent == run.plan.agent
 
 
 def test_a_run_of_format_2_with_a_users_code(copy):

@@ -1,12 +1,16 @@
 """What follows from the number of fights, the opponent and the evaluations."""
 
 import dataclasses
+import pickle
 
 import jax
 import pytest
+from matplotlib.figure import Figure
 
 import jaxcombat as jc
-from jaxcombat.training import length
+from jaxcombat.store import storage
+from jaxcombat.store.folder import Folder
+from jaxcombat.training import batches, length
 from jaxcombat.training.loop import round_length
 from jaxcombat.training.plan import AGENTS, make_plan
 from tests.training.helpers import TINY, short
@@ -51,6 +55,7 @@ def test_a_run_ends_when_it_wins_all_or_has_levelled_off():
     assert stops_at(lambda _: 0, wins=1.0, env=jc.make("circle-v0", reward="situation")) == 24
     assert stops_at(lambda now: 10 * min(now, 30)) == 60
     assert stops_at(lambda now: 10 * min(now, 30), curriculum_steps=8 * length.unit(256)) == 52
+    assert stops_at(lambda _: 0, wins=1.0, evaluation_episodes=16) == 24
     assert stops_at(float) == length.MOST_UNITS
     assert stops_at(float, wins=1.0, steps=5 * length.unit(256)) == 5
     assert stops_at(float, wins=1.0, self_play=True) == length.USUAL_UNITS
@@ -58,6 +63,7 @@ def test_a_run_ends_when_it_wins_all_or_has_levelled_off():
 
 def test_a_run_that_stopped_early_is_finished_and_can_be_extended(tmp_path, monkeypatch):
     monkeypatch.setattr(length, "ALL_WON", 0)
+    monkeypatch.setattr(length, "ENOUGH_EPISODES", 8)
 
     def call(**settings):
         return jc.train("td3-lstm", short(), out=tmp_path, progress=False, **TINY | settings)
@@ -67,6 +73,41 @@ def test_a_run_that_stopped_early_is_finished_and_can_be_extended(tmp_path, monk
     assert call(steps=800).steps == 800
     assert jc.load(tmp_path).finished
     assert jc.load(tmp_path).resume(960, progress=False).steps == 960
+
+
+def test_each_member_goes_to_its_own_end_and_keeps_its_place_in_the_curve(tmp_path, monkeypatch):
+    monkeypatch.setattr(batches, "FEWEST_FIGHTS_FOR_A_CORE", 8)
+    monkeypatch.setattr(length, "ALL_WON", 0)
+    monkeypatch.setattr(length, "ENOUGH_EPISODES", 8)
+    runs = jc.train("td3-lstm", short(), [0, 1], out=tmp_path, progress=False, **TINY)
+    runs[0].resume(640)
+    runs = jc.load(tmp_path).resume(progress=False)
+    assert [(run.steps, run.finished) for run in runs] == [(640, True), (320, True)]
+    axes = jc.viz.learning_curves(runs, Figure().add_subplot(), metric="evaluation.mean_return")
+    [line] = axes.lines  # and no cross
+    assert line.get_ydata()[-1] == pytest.approx(
+        sum(r.evaluations[-1]["mean_return"] for r in runs) / 2
+    )
+
+
+def test_a_run_keeps_its_curriculum_when_it_is_given_a_length(tmp_path):
+    env, folder = jc.make("genetic-v0", actions="manoeuvres"), Folder(tmp_path)
+    first = plan_for(env, "dqn")
+    storage.write_papers(folder, storage.papers_for(folder, first))
+    later = make_plan(
+        "dqn", env, 0, {"steps": 10**8}, storage.earlier_defaults(folder, first.agent)
+    )
+    assert later.schedule.curriculum_steps == first.schedule.curriculum_steps > 0
+
+
+def test_an_agent_passed_as_a_value_has_the_defaults_of_its_name():
+    agents = (
+        pickle.loads(pickle.dumps(jc.agents.PPO())),
+        jc.agents.PPO(discount=0.98, optimizer=None),
+    )
+    pickled, chosen = (plan_for(learner=agent).agent for agent in agents)
+    assert pickled == plan_for().agent
+    assert (chosen.discount, chosen.foresight_steps, chosen.optimizer) == (0.98, 0, "adam")
 
 
 def test_a_users_own_hard_opponent_gets_the_curriculum_and_an_easy_one_does_not():

@@ -10,6 +10,7 @@ from jaxcombat.training.plan import make_plan
 from tests.training.helpers import TINY, assert_identical, short, train
 
 
+@pytest.mark.optimised
 def test_default_settings_learn_to_beat_the_circle(capsys):
     env = jc.make("circle-v0")
     run = jc.train("td3-lstm", env, seed=7)

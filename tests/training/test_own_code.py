@@ -33,7 +33,7 @@ def own_td3(rate=1e-3, activation=nn.tanh):
 def test_own_networks_train_save_and_reload(tmp_path):
     run = train(agent=own_td3(), out=tmp_path, steps=320)
     assert "LayerNorm_0" in run.policy.controller.weights["head"]
-    with pytest.raises(ValueError, match=r"your own code \(Actor, Critic.*agent=\.\.\."):
+    with pytest.raises(ValueError, match=r"your own code \(.*Actor, Critic.*agent=\.\.\."):
         jc.load(tmp_path)
     loaded = jc.load(tmp_path, agent=own_td3())
     returns = (jc.evaluate(each.policy, each.env, 8).returns for each in (run, loaded))
@@ -45,6 +45,7 @@ def test_own_networks_train_save_and_reload(tmp_path):
         jc.load(tmp_path, agent=changed)
 
 
+@pytest.mark.optimised
 def test_own_learner_learns_saves_and_reloads(tmp_path):
     env = jc.make("straight-v0", actions="manoeuvres")
     run = jc.train(ActorCritic(), env, steps=256 * 3000, out=tmp_path, progress=False)

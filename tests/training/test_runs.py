@@ -222,6 +222,7 @@ def test_a_batch_is_rescued_from_a_full_disk(monkeypatch, tmp_path):
     assert [run.steps for run in jc.load(tmp_path / "second")] == [320] * 3
 
 
+@pytest.mark.optimised
 def test_the_metrics_of_a_long_chunk_do_not_drift():
     steps = 300_000  # a plain sum in float32 is 0.3% off by then
     env = short(reward=lambda t: 0.1, episode_steps=steps, opponent="straight", rule=lambda f: True)
