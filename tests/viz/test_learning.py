@@ -1,9 +1,13 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy import stats
 
 import jaxcombat as jc
 from tests.viz.helpers import NAMES, SHOWN, curves, shown_text
+
+OF_SET_LENGTH = SimpleNamespace(schedule=SimpleNamespace(stop_early=False))
 
 
 def run(*win_rates, seconds=1.0):
@@ -15,7 +19,7 @@ def run(*win_rates, seconds=1.0):
     ]
     for row, win_rate in zip(rows[1::2], win_rates, strict=True):
         row["evaluation"] = {"win_rate": win_rate}
-    return jc.Run(plan=None, policy=None, metrics=rows, steps=100 * len(rows))
+    return jc.Run(plan=OF_SET_LENGTH, policy=None, metrics=rows, steps=100 * len(rows))
 
 
 @pytest.mark.parametrize("seeds", [2, 3, 5, 12])
