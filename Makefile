@@ -16,8 +16,7 @@ QUICK := tests/test_cli.py::test_train_draws_a_fight_and_evaluate_repeats_its_re
 	$(foreach case,fog-v0 SameStep pettingzoo, \
 		'tests/pinned/test_pinned.py::test_fights_are_flown_as_they_were[$(case)]') \
 	tests/adapters/test_conventions.py::test_every_way_to_make_it_has_one_time_limit \
-	tests/adapters/test_processes.py::test_gymnasiums_async_vector_flies_as_ours_does \
-	tests/viz/test_fight.py tests/viz/test_learning.py tests/viz/test_standings.py
+	tests/viz/test_fight.py tests/viz/test_standings.py
 
 run: $(VENV)/installed-run-$(EXTRAS)
 	$(VENV)/bin/jaxcombat train td3-lstm circle-v0 --seed 0 --out runs/circle

@@ -21,6 +21,9 @@ def small_cache(monkeypatch):
     monkeypatch.setattr(
         programs, "_cached", functools.lru_cache(KEPT)(programs._cached.__wrapped__)
     )
+    gc.freeze()  # or each collection would search all that earlier tests have left
+    yield
+    gc.unfreeze()
 
 
 def edited(number):
