@@ -86,3 +86,17 @@ def test_a_run_of_format_2_with_a_users_code(copy):
     with pytest.warns(UserWarning, match="cannot tell for certain that your agent and observation"):
         run = run.resume(80, progress=False)
     assert run.metrics[-1]["return"] == pytest.approx(16.7126, abs=2e-3)
+
+
+def test_runs_of_format_3(copy):
+    """Made with `steps=32, num_envs=4, hidden_sizes=(8,)`, by PPO and by the layer filter."""
+    run = jc.load(copy("format_3"))
+    np.testing.assert_allclose(action_of(run.policy), [0.713526, -0.035484, -0.48333], atol=1e-5)
+    row = run.resume(64, progress=False).metrics[-1]
+    assert (row["updates"], row["return"]) == (16, pytest.approx(4.0224, abs=2e-3))
+
+    run = jc.load(copy("format_3_filter"))
+    run = run.save(run.path.with_name("whole"))  # which reads the checkpoint
+    information = run.checkpoint.state.agent.learner.rule_state.covariance
+    found = information.sums[1][0].trace(), run.value(jnp.ones(17))
+    assert found == pytest.approx((188.3933, 5.820077), rel=1e-5)
