@@ -10,7 +10,10 @@ from jaxcombat.store.plan import Plan
 
 # Lengths in units, each of which teaches about as much at any number of fights.
 USUAL_UNITS = 32  # of a run that cannot stop early
-FEWEST_UNITS, MOST_UNITS = 24, 160  # of one that can, unless it wins all sooner
+FEWEST_UNITS, MOST_UNITS = (
+    24,
+    160,
+)  # of one that can, unless it wins all; twice as many if it is hard
 CURRICULUM_UNITS = 12
 ALL_WON, ENOUGH_EPISODES = 0.99, 512  # a share of an evaluation, which luck must not explain
 
@@ -37,7 +40,7 @@ def is_finished(plan: Plan, steps: int, metrics: list[Row]) -> bool:
     if has_won and latest["kept"] and asks_only_for_wins(plan.env):
         return True
     since = schedule.curriculum_steps
-    if steps - since < FEWEST_UNITS * unit(schedule.num_envs):
+    if steps - since < FEWEST_UNITS * (2 if since else 1) * unit(schedule.num_envs):
         return False
     # Level: the later half of the run has gained less than an evaluation's own noise.
     early = [each["mean_return"] for at, each in evaluations.items() if 2 * at <= steps + since]

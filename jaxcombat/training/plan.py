@@ -67,9 +67,6 @@ PRESETS: dict[type, dict[str, dict]] = {
     },
 }
 
-# A far horizon makes a pilot careful. `shaped` allows any, but another reward may pay for stalling.
-_FAR_DISCOUNTS: dict[type, float] = {PPO: 0.994, TD3: 0.99}
-
 
 def learner_from(agent: str | Agent) -> Agent:
     return look_up("learner", agent, AGENTS) if isinstance(agent, str) else agent
@@ -103,15 +100,29 @@ def make_plan(
     unset = [field.name for field in fields if _is_default(agent, field)]
     earlier = {k: v for k, v in (earlier or {}).items() if k in (*unset, *SCHEDULE_SETTINGS)}
     schedule = _schedule(agent, env, settings, earlier)
-    is_open = {"discount", "foresight_steps"} <= {*unset} - {*settings, *earlier}
-    if is_open and length.asks_only_for_wins(env) and type(agent) in _FAR_DISCOUNTS:
-        foresight = 2e6 * pace(schedule.num_envs) ** 0.7
-        earlier = {"discount": _FAR_DISCOUNTS[type(agent)], "foresight_steps": foresight} | earlier
+    suited = _suited(agent, env, schedule, chosen={*own_names} - {*unset} | {*settings, *earlier})
+    earlier = suited | earlier
     if changes := {name: v for name, v in (earlier | settings).items() if name in own_names}:
         agent = changed(agent, changes)
     if hasattr(agent, "configure"):
         agent = agent.configure(task_of(env, schedule.num_envs))
     return Plan(agent, env, int(seed), schedule, settings.get("hook"))
+
+
+def _suited(agent: Agent, env: Env, schedule: Schedule, chosen: set[str]) -> dict:
+    """The defaults that depend on the reward or the opponent, which a learner never sees."""
+    stretch, suited = pace(schedule.num_envs) ** 0.7, {}
+    # A far horizon makes a pilot careful. `shaped` allows any, but others may pay for stalling.
+    if type(agent) in (PPO, TD3) and length.asks_only_for_wins(env):
+        is_farther = type(agent) is PPO and not schedule.curriculum_steps
+        if not chosen & {"discount", "foresight_steps"}:
+            suited |= {"discount": 0.994 if is_farther else 0.99, "foresight_steps": 2e6 * stretch}
+    # PPO must still explore, and still learn quickly, when the real opponent comes.
+    if type(agent) is PPO and schedule.curriculum_steps:
+        suited |= {"trace_decay": 0.9, "entropy_weight": 0.003}
+        if "learning_rate" not in chosen:
+            suited["slowing_steps"] = 3e6 * stretch
+    return {name: value for name, value in suited.items() if name not in chosen}
 
 
 def _is_default(agent: object, field: dataclasses.Field) -> bool:
@@ -161,7 +172,8 @@ def _schedule(agent: Agent, env: Env, settings: dict, earlier: dict) -> Schedule
     if not given.keys() & {"curriculum_steps", "hook"} and _needs_curriculum(
         agent, env, stop_early
     ):
-        schedule = dataclasses.replace(schedule, curriculum_steps=length.CURRICULUM_UNITS * unit)
+        units = length.CURRICULUM_UNITS // (2 if type(agent) is PPO else 1)
+        schedule = dataclasses.replace(schedule, curriculum_steps=units * unit)
     if schedule.curriculum_steps >= schedule.steps:
         # It is not shortened to fit, since a larger `steps` must extend the same run.
         warnings.warn(

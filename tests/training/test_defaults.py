@@ -54,7 +54,7 @@ def test_a_run_ends_when_it_wins_all_or_has_levelled_off():
     assert stops_at(float, wins=1.0) == 1
     assert stops_at(lambda _: 0, wins=1.0, env=jc.make("circle-v0", reward="situation")) == 24
     assert stops_at(lambda now: 10 * min(now, 30)) == 60
-    assert stops_at(lambda now: 10 * min(now, 30), curriculum_steps=8 * length.unit(256)) == 52
+    assert stops_at(lambda now: 10 * min(now, 30), curriculum_steps=8 * length.unit(256)) == 56
     assert stops_at(lambda _: 0, wins=1.0, evaluation_episodes=16) == 24
     assert stops_at(float) == length.MOST_UNITS
     assert stops_at(float, wins=1.0, steps=5 * length.unit(256)) == 5
