@@ -201,7 +201,9 @@ def precision():
         )
         scan = functools.partial(jax.lax.scan, step)
         text = compile_for_h100(scan, (carry, batches(2, 256))).as_text()
-        products = re.findall(r"^.*(?: dot\(|custom_call_target=.__cublas\$).*", text, re.M)
+        products = re.findall(
+            r"^.*(?: dot\(|custom_call_target=.__cublas\$(?:gemm|lt)).*", text, re.M
+        )
         highest = [p for p in products if re.search(r"highest.?,.?highest", p, re.I)]
         rows.append({"method": method, "products": len(products), "at the highest": len(highest)})
     publish("ekf_precision", rows)

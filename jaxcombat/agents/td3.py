@@ -95,7 +95,7 @@ class TD3(OffPolicy):
             batch_size=max(256, min(task.num_envs, 4096)),
             updates_per_step=power_of_two(speed / 2, 1, 4),
             learning_rate=0.02 if self.may_slow else 0.002,
-            target_rate=0.25 if self.may_slow else 0.02,
+            target_rate=0.5 if self.may_slow else 0.02,
             slowing_steps=2e5 * speed if self.may_slow else math.inf,
         )
         if isinstance(agent.critic, FromNNX):

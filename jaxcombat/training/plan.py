@@ -122,6 +122,10 @@ def _suited(agent: Agent, env: Env, schedule: Schedule, chosen: set[str]) -> dic
         suited |= {"trace_decay": 0.9, "entropy_weight": 0.003}
         if "learning_rate" not in chosen:
             suited["slowing_steps"] = 3e6 * stretch
+    # TD3 finds its way round a hard opponent more often with steadier targets.
+    rates = {"learning_rate", "target_rate", "slowing_steps"}
+    if type(agent) is TD3 and schedule.curriculum_steps and not chosen & rates:
+        suited |= {"target_rate": 0.25, "slowing_steps": 2e5 * pace(schedule.num_envs)}
     return {name: value for name, value in suited.items() if name not in chosen}
 
 

@@ -122,3 +122,12 @@ def test_only_shaped_gets_a_far_discount_and_a_chosen_one_holds_from_the_start()
     plans = plan_for(), plan_for(discount=0.9), plan_for(jc.make("circle-v0", reward="situation"))
     found = [(plan.agent.discount, plan.agent.foresight_steps > 0) for plan in plans]
     assert found == [(0.994, True), (0.9, False), (0.98, False)]
+
+
+def test_a_hard_opponent_changes_only_what_the_user_left_open():
+    env = jc.make("genetic-v0")
+    usual, chosen = (plan_for(env, "td3", **s).agent for s in ({}, {"learning_rate": 1e-3}))
+    assert (usual.target_rate, usual.learning_rate, usual.slowing_steps) == (0.25, 0.02, 2e5)
+    assert (chosen.target_rate, chosen.slowing_steps) == (0.02, float("inf"))
+    ppo = plan_for(env, trace_decay=0.5, learning_rate=1e-3).agent
+    assert (ppo.trace_decay, ppo.entropy_weight, ppo.slowing_steps) == (0.5, 0.003, float("inf"))
