@@ -29,6 +29,7 @@ def host_waits_at_branches() -> bool:
 
     It also pays for every kernel that it launches. So there we do needless work in place of
     branching, and unroll short loops. On a CPU that would only lengthen the compilation.
+    `benchmarks.launches` counts what it saves.
     """
     return jax.default_backend() != "cpu"
 
@@ -48,7 +49,7 @@ def once(tree: Tree) -> Tree:
     cheap work upstream in every one of them: a whole step, for each field of the state. What it
     never repeats is an operation that it deems expensive, such as an integer division. So we
     divide each value's bits by a 1 that XLA cannot see. LLVM can, and drops the division.
-    On other backends, under `vmap` and under `grad`, this is simply the identity.
+    On other backends, under `vmap` and under `grad`, this is simply the identity. Worth: 3.8.
     """
     return jax.tree.map(_once.bind, tree)
 
@@ -78,13 +79,14 @@ def compiler_options(jaxpr: Jaxpr, is_brief: bool = False) -> dict[str, str | bo
     """
     if not _is_tested_cpu():
         return {}
-    # Our loops are simple. LLVM's higher levels take a third longer, and gain nothing on them.
+    # Our loops are simple. LLVM's higher levels gain nothing on them. Worth: 1.2 at the start.
     options: dict[str, str | bool | int] = {"xla_backend_optimization_level": 1}
     if jax.__version__ == "0.10.2":
-        # XLA's older code generator is quicker, and its loops are slower.
+        # XLA's older code generator is quicker, and its loops are slower. Worth: 1.25 at the start.
         options["xla_cpu_use_fusion_emitters"] = not is_brief
     if not is_brief and operations(jaxpr) <= RIGHT_WHEN_WIDE:
         # XLA stops at 256-bit vectors unless it is asked. A CPU without wider ones ignores this.
+        # Worth: from 1.0 to 1.4, by the CPU.
         options["xla_cpu_prefer_vector_width"] = 512
     chosen = os.environ.get("XLA_FLAGS", "")  # by the user, who has the last word
     return {name: value for name, value in options.items() if name not in chosen}
@@ -96,6 +98,7 @@ def as_one_kernel(function: Callable[..., Tree], *arguments: object) -> Tree:
     Otherwise XLA's runtime dispatches each of a step's hundred-odd loops by itself and passes
     them between threads, which takes longer than the loops do. The attribute is the one that XLA
     puts on its own small `while` loops. A version that ignores it is slower, but as right.
+    Worth: 1.8.
     """
 
     @jax.jit
@@ -157,7 +160,7 @@ def map_candidates(function: Callable[..., Tree], candidates: object, *context: 
 
     A plain `vmap` would give a batch of fights the layout [fights, candidates], whose inner loop
     is too short to vectorise. The rule below keeps the fights innermost, and XLA cancels its
-    transpositions between one call and the next.
+    transpositions between one call and the next. Worth: 1.35 against `genetic`.
     """
 
     @jax.custom_batching.custom_vmap

@@ -25,7 +25,7 @@ PROGRAMS_KEPT = 32
 
 # Only XLA works on these threads. Tracing runs Python, with its settings and caches, and so stays
 # on the caller's. They also finish before Python exits, where an abandoned compilation crashes it.
-_COMPILERS = ThreadPoolExecutor(2)
+_COMPILERS = ThreadPoolExecutor(2)  # the second is worth 1.2 at the start of training
 
 # A fork copies none of JAX's threads. It may have come before this import.
 _was_forked = multiprocessing.parent_process() and multiprocessing.get_start_method(True) == "fork"

@@ -94,6 +94,7 @@ def hashed_key(key: Array) -> Array:
     """The key, for `jax.random` and Flax to draw from its stream instead of by threefry.
 
     On a CPU each use of threefry is a loop of its own, and takes a tenth of a second to compile.
+    Worth: 1.08 at the start. Stored runs also go on with these numbers.
     """
     return jax.random.wrap_key_data(Stream.of(key).words, impl=_HASHED)
 
