@@ -86,7 +86,7 @@ def compiler_options(jaxpr: Jaxpr, is_brief: bool = False) -> dict[str, str | bo
         options["xla_cpu_use_fusion_emitters"] = not is_brief
     if not is_brief and operations(jaxpr) <= RIGHT_WHEN_WIDE:
         # XLA stops at 256-bit vectors unless it is asked. A CPU without wider ones ignores this.
-        # Worth: from 1.0 to 1.4, by the CPU.
+        # Worth: 1.4 with AVX-512.
         options["xla_cpu_prefer_vector_width"] = 512
     chosen = os.environ.get("XLA_FLAGS", "")  # by the user, who has the last word
     return {name: value for name, value in options.items() if name not in chosen}
