@@ -146,7 +146,7 @@ RIGHT_WHEN_WIDE = (PLAIN - {"atan", "atan2"}) | frozenset(
     """add_any bitcast_convert_type copy cumsum custom_vjp_call dot_general dynamic_slice
     dynamic_update_slice erf_inv expm1 pad random_bits random_fold_in random_split reduce_max
     reduce_min reduce_sum rev rsqrt scatter scatter-add shift_left split
-    xla_metadata_value""".split()  # noqa: SIM905
+    one_minus_square xla_metadata_value""".split()  # noqa: SIM905
 )
 
 

@@ -163,6 +163,7 @@ def every_operation(x):
         ],
         [x[index], x.at[index].add(y), x.at[jnp.arange(263)[::-1]].set(x), jnp.pad(x, 1), x[0, 1]],
         [lax.dynamic_update_slice(x, lax.dynamic_slice(y, index[:2], (9, 9)), index[2:4])],
+        [jax.grad(lambda x: jnp.tanh(x).sum())(x)],
         [jax.grad(lambda x: (jax.nn.relu(x - 0.5) * x + lax.stop_gradient(x)).sum())(x)],
         [
             lax.cond(x[0, 0] > 0, jnp.sin, jnp.cos, x),
@@ -180,7 +181,8 @@ def test_each_operation_that_may_be_wide_agrees_with_its_narrow_form(dtype):
     x = np.random.default_rng(0).uniform(0.005, 0.995, (263, 48)).astype(dtype)
     with jax.enable_x64(dtype == np.float64):
         traced = jax.jit(every_operation).trace(x)
-        assert hints.RIGHT_WHEN_WIDE - operations(traced.jaxpr.jaxpr) == set()
+        absent = {"one_minus_square"} if jax.__version__ == "0.10.2" else set()  # tanh's slope
+        assert hints.RIGHT_WHEN_WIDE - operations(traced.jaxpr.jaxpr) == absent
         options = hints.compiler_options(jax.make_jaxpr(jnp.sin)(1.0).jaxpr)
         narrow = traced.lower().compile(options | {"xla_cpu_prefer_vector_width": 256})(x)
         wide = traced.lower().compile(options)(x)
