@@ -45,7 +45,7 @@ def leaf(default: object) -> Any:
 
 def checked(agent: Settings, **sizes: float | str) -> Settings:
     """A checked copy, with `sizes` wherever the user left one open."""
-    sizes = {"discount": 0.98, "foresight_steps": 0.0, "optimizer": "adam"} | sizes
+    sizes = {"discount": 0.98, "foresight_steps": 0.0, "optimizer": "adam", **sizes}
     changes: dict = {name: size for name, size in sizes.items() if getattr(agent, name) is None}
     for name, value in (vars(agent) | changes).items():
         for limits, names in _RANGES.items():

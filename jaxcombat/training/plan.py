@@ -111,7 +111,8 @@ def make_plan(
 
 def _suited(agent: Agent, env: Env, schedule: Schedule, chosen: set[str]) -> dict:
     """The defaults that depend on the reward or the opponent, which a learner never sees."""
-    stretch, suited = pace(schedule.num_envs) ** 0.7, {}
+    stretch = pace(schedule.num_envs) ** 0.7
+    suited: dict[str, float] = {}
     # A far horizon makes a pilot careful. `shaped` allows any, but others may pay for stalling.
     if type(agent) in (PPO, TD3) and length.asks_only_for_wins(env):
         is_farther = type(agent) is PPO and not schedule.curriculum_steps
