@@ -9,7 +9,8 @@ comma := ,
 .PHONY: run test lint test-lowest test-newest
 
 # Each required library at work, in about a minute.
-QUICK := tests/test_cli.py::test_train_draws_a_fight_and_evaluate_repeats_its_report \
+QUICK := tests/store/test_formats.py::test_runs_of_format_3 \
+	tests/test_cli.py::test_errors_are_one_line_and_leave_nothing \
 	tests/agents/test_optimizers.py::test_packed_muon_steps_as_optaxs_does_leaf_by_leaf \
 	tests/_xla/test_hints.py::test_each_operation_that_may_be_wide_agrees_with_its_narrow_form \
 	tests/uncertainty/test_transport.py::test_unequal_sets_are_as_far_as_scipy_finds_them \
