@@ -39,6 +39,8 @@ from jaxcombat.agents.replay import Replay, Windows
 from jaxcombat.agents.settings import OffPolicy, leaf, pace, power_of_two, static
 from jaxcombat.checks import require_range
 
+SLOWING_STEPS = 2e5  # by default, at a pace of 1
+
 
 class Network(struct.PyTreeNode):
     online: Weights
@@ -96,7 +98,7 @@ class TD3(OffPolicy):
             updates_per_step=power_of_two(speed / 2, 1, 4),
             learning_rate=0.02 if self.may_slow else 0.002,
             target_rate=0.5 if self.may_slow else 0.02,
-            slowing_steps=2e5 * speed if self.may_slow else math.inf,
+            slowing_steps=SLOWING_STEPS * speed if self.may_slow else math.inf,
         )
         if isinstance(agent.critic, FromNNX):
             raise ValueError(

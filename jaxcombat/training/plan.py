@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxcombat.agents import DQN, PPO, TD3, Agent
 from jaxcombat.agents.settings import Learning, pace
+from jaxcombat.agents.td3 import SLOWING_STEPS
 from jaxcombat.arena.evaluation import evaluate
 from jaxcombat.checks import (
     look_up,
@@ -126,7 +127,7 @@ def _suited(agent: Agent, env: Env, schedule: Schedule, chosen: set[str]) -> dic
     # TD3 finds its way round a hard opponent more often with steadier targets.
     rates = {"learning_rate", "target_rate", "slowing_steps"}
     if type(agent) is TD3 and schedule.curriculum_steps and not chosen & rates:
-        suited |= {"target_rate": 0.25, "slowing_steps": 2e5 * pace(schedule.num_envs)}
+        suited |= {"target_rate": 0.25, "slowing_steps": SLOWING_STEPS * pace(schedule.num_envs)}
     return {name: value for name, value in suited.items() if name not in chosen}
 
 
