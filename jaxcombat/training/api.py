@@ -70,7 +70,7 @@ def train(
     each row of metrics. Ctrl-C returns the run so far. `devices` limits how many are used.
 
     If `seed`, `env` or any of the learner's numbers is a list or an array, they are broadcast
-    together, all members train in one vmapped program, and the result is a `Runs`.
+    together, all members train with one compiled program, and the result is a `Runs`.
     """
     settings = {name: v for name, v in (settings | {"steps": steps}).items() if v is not None}
     path, options = None if out is None else Folder.at(out).path, Options(progress, devices)
